@@ -1,0 +1,1 @@
+"""Argument parsing only. Commands import what they need when they run, so `--help` is quick."""

@@ -1,0 +1,68 @@
+"""Draw band masks that look like the lanes of a real blot."""
+
+import numpy as np
+
+from ganblot_fast.errors import InputError
+
+# In pixels whatever the mask's size, because the model learns from crops at native resolution.
+_LANE_PITCH = (36, 60)
+_THICKNESSES = ((4, 7), (7, 13), (13, 24))
+_THICKNESS_ODDS = (0.25, 0.5, 0.25)
+_ROW_SPACING = 56
+
+
+def draw_layouts(count: int, height: int = 64, width: int = 256, seed: int = 0) -> list[np.ndarray]:
+    """`count` bool [H,W] masks. Each depends on the seed and its position, not on `count`."""
+    if count < 0 or min(height, width) < 8:
+        raise InputError(f"cannot draw {count} layouts of {width}×{height}: 8×8 is the smallest")
+    return [
+        _draw_layout(np.random.default_rng([seed % 2**64, number]), height, width)
+        for number in range(count)
+    ]
+
+
+def _draw_layout(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
+    pitch = min(rng.uniform(*_LANE_PITCH), width - 2)
+    lanes = max(1, int((width - 8) / pitch) - int(rng.random() < 0.25))
+    slack = width - lanes * pitch
+    centres = slack * rng.uniform(0.3, 0.7) + (np.arange(lanes) + 0.5) * pitch
+    band_width = pitch * rng.uniform(0.7, 0.9)
+    across = np.linspace(-1, 1, width)
+    bend = min(width / 256, height / 64, 2)
+    smile = bend * (rng.normal(0, 2) * (across**2 - 0.5) + rng.normal(0, 1.5) * across)
+
+    rows = int(rng.integers(max(1, height // (2 * _ROW_SPACING)), height // _ROW_SPACING + 2))
+    rows = rows if height >= 48 and (height > 80 or rng.random() < 0.6) else 1
+    spacing = height / (rows + 1)
+    mask = np.zeros((height, width), bool)
+    for row in range(rows):
+        line = spacing * (row + 1 + rng.uniform(-0.15, 0.15)) + smile
+        thickness = rng.uniform(*_THICKNESSES[rng.choice(3, p=_THICKNESS_ODDS)])
+        _draw_row(mask, rng, line, centres, band_width, min(thickness, 0.5 * spacing))
+    return mask
+
+
+def _draw_row(
+    mask: np.ndarray,
+    rng: np.random.Generator,
+    line: np.ndarray,
+    centres: np.ndarray,
+    band_width: float,
+    thickness: float,
+) -> None:
+    present = rng.random(len(centres)) >= rng.choice([0, 0.15, 0.45], p=[0.5, 0.35, 0.15])
+    present[rng.integers(len(centres))] = True
+    loads = np.exp(rng.normal(0, rng.uniform(0.08, 0.3), len(centres))).clip(0.55, 1.45)
+    waist = rng.uniform(0.25, 0.5) if rng.random() < 0.25 else 0.0
+    squareness, sag = rng.uniform(2.5, 6), rng.normal(0, 0.9)
+    y = np.arange(mask.shape[0])[:, None]
+    for centre, load in zip(centres[present], loads[present], strict=True):
+        half_width = band_width / 2 * load**0.2
+        x = np.arange(
+            max(0, int(centre - half_width)), min(len(line), int(centre + half_width) + 1)
+        )
+        along = ((x - centre) / half_width).clip(-1, 1)
+        outline = np.sqrt(1 - np.abs(along) ** squareness) * (1 - waist * np.exp(-5 * along**2))
+        outline *= 1 + rng.normal(0, 0.1) * along
+        middle = line[x] + rng.normal(0, 0.6) + sag * along**2 + rng.normal(0, 0.5) * along
+        mask[:, x] |= np.abs(y - middle) < max(thickness * load, 3) / 2 * outline

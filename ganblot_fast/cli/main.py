@@ -1,0 +1,27 @@
+"""The `ganblot` command."""
+
+import sys
+
+import typer
+
+from ganblot_fast.cli.doctor import doctor
+from ganblot_fast.cli.prepare import prepare
+from ganblot_fast.cli.synth import synth
+from ganblot_fast.cli.train import train
+from ganblot_fast.errors import InputError
+
+app = typer.Typer(
+    help="Synthetic Western blots for testing fraud detectors.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (synth, prepare, train, doctor):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {' '.join(str(error).splitlines())}")

@@ -1,0 +1,109 @@
+"""StyleGAN2's layers. Parameters have unit variance and are scaled at use, so all learn alike."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganblot_fast import ops
+
+RESAMPLE_TAPS = (1, 3, 3, 1)
+
+
+def pad_to_multiple(x: Tensor, stride: int) -> Tensor:
+    """Add zeros at the right and bottom."""
+    return F.pad(x, (0, -x.shape[-1] % stride, 0, -x.shape[-2] % stride))
+
+
+class Weighted(nn.Module):
+    def __init__(self, *shape: int, bias: float = 0.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(shape))
+        self.bias = nn.Parameter(torch.full(shape[:1], bias))
+
+    def scaled_weight(self) -> Tensor:
+        return self.weight * self.weight[0].numel() ** -0.5
+
+
+class Dense(Weighted):
+    def __init__(self, inputs: int, outputs: int, act: str = "linear", bias: float = 0.0) -> None:
+        super().__init__(outputs, inputs, bias=bias)
+        self.act = act
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Scaling the few inputs is cheaper than scaling the weight.
+        y = F.linear(x * x.shape[1] ** -0.5, self.weight)
+        return ops.bias_act(y, self.bias, act=self.act)
+
+
+class Conv(Weighted):
+    """A 3×3 convolution that keeps the size."""
+
+    def __init__(self, inputs: int, outputs: int, act: str = "lrelu") -> None:
+        super().__init__(outputs, inputs, 3, 3)
+        self.act = act
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = ops.conv2d(x, self.scaled_weight(), self.bias, padding=1, act=self.act)
+        # One input channel does not tell the op which layout is wanted.
+        return y.contiguous(memory_format=torch.channels_last)
+
+
+class Resampler(nn.Module):
+    taps: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("taps", ops.setup_filter(RESAMPLE_TAPS), persistent=False)
+
+
+class Upsample(Resampler):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.upsample2d(x, self.taps)
+
+
+class Downsample(Resampler):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.downsample2d(x, self.taps)
+
+
+class StyledConv(Weighted):
+    """A modulated 3×3 convolution with noise, bias and leaky ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, latent_size: int, up: int = 1) -> None:
+        super().__init__(outputs, inputs, 3, 3)
+        self.up = up
+        self.affine = Dense(latent_size, inputs, bias=1.0)
+        self.noise_strength = nn.Parameter(torch.zeros(()))
+        self.blur = Resampler()
+
+    def forward(self, x: Tensor, latents: Tensor, noise: Tensor) -> Tensor:
+        return ops.modulated_conv2d(
+            x,
+            self.scaled_weight(),
+            self.affine(latents),
+            noise * self.noise_strength,
+            up=self.up,
+            padding=1,
+            resample_filter=self.blur.taps,
+            bias=self.bias,
+            act="lrelu",
+        )
+
+
+class ToGrey(Weighted):
+    """A modulated 1×1 convolution to one channel, without demodulation."""
+
+    def __init__(self, inputs: int, latent_size: int) -> None:
+        super().__init__(1, inputs)
+        self.affine = Dense(latent_size, inputs, bias=1.0)
+
+    def projection(self, latents: Tensor) -> Tensor:
+        return self.affine(latents) * self.scaled_weight()
+
+    def forward(self, x: Tensor, latents: Tensor) -> Tensor:
+        return project(x, self.projection(latents)) + self.bias
+
+
+def project(x: Tensor, projection: Tensor) -> Tensor:
+    """Each pixel of `x` [N, C, H, W] times its sample's row of `projection` [N, C]."""
+    return torch.einsum("nchw,nc->nhw", x, projection)[:, None]

@@ -1,0 +1,48 @@
+"""Style codes from a frozen CLIP image encoder."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganblot_fast.errors import InputError
+from ganblot_fast.model.config import Config
+
+
+def fold_to_square(image: Tensor, side: int) -> Tensor:
+    """[1, H, W] as [1, side, side]: a wide strip is cut into pieces that are stacked.
+
+    CLIP's usual centre crop would see a fraction of the strip, and squeezing would lose its grain.
+    """
+    rows = min(max(round(math.sqrt(image.shape[2] / image.shape[1])), 1), side)
+    size = (math.ceil(side / rows), side * rows)
+    strip = F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+    return torch.cat(strip.chunk(rows, dim=2), dim=1)[:, :side]
+
+
+class StyleEncoder(nn.Module):
+    """Grey images [1, H, W] in [-1, 1], of any sizes, to codes [N, code_size]. Differentiable."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, config: Config) -> None:
+        import open_clip  # takes seconds, and synthesis from stored codes does without it
+
+        super().__init__()
+        try:
+            clip = open_clip.create_model(config.clip_model, pretrained=config.clip_weights)
+        except (OSError, RuntimeError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"cannot load CLIP {config.clip_model}: {cause}") from error
+        self.visual = clip.visual.eval().requires_grad_(False)
+        settings = open_clip.get_model_preprocess_cfg(clip)
+        self.side = max(self.visual.image_size)
+        self.register_buffer("mean", torch.tensor(settings["mean"]).view(3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(settings["std"]).view(3, 1, 1))
+
+    def forward(self, images: Sequence[Tensor] | Tensor) -> Tensor:
+        squares = torch.stack([fold_to_square(image, self.side) for image in images])
+        return self.visual(((squares + 1) / 2 - self.mean) / self.deviation)

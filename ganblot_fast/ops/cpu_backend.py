@@ -1,0 +1,228 @@
+"""The primitives on the C++ kernels: settles dtypes and layouts, allocates, and calls."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from ganblot_fast.ops.checks import check_choice
+from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
+from ganblot_fast.ops.tensors import layout_of, new_result, wide_dtype
+
+_native = torch.ops.ganblot_cpu
+_BLUR_TAPS = 4
+_INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # in the order of csrc/cpu/kernels.h
+
+
+@dataclass
+class _Forced:
+    instruction_set: int | None = None
+    winograd: bool | None = None
+
+
+_forced = _Forced()
+
+
+@cache
+def load_failure() -> str | None:
+    """Load the library. Returns why that failed, or None."""
+    spec = find_spec("ganblot_fast._cpu_kernels")
+    if spec is None or spec.origin is None:
+        return "the CPU kernels were not compiled when the package was installed"
+    try:
+        torch.ops.load_library(spec.origin)
+    except OSError as error:
+        return f"the CPU kernels do not load ({error.__cause__ or error})"
+    return None
+
+
+@cache
+def instruction_sets() -> tuple[str, ...]:
+    """Those that this processor has, best last. On 64-bit Arm the baseline is NEON."""
+    return () if load_failure() else _INSTRUCTION_SETS[: _native.best_instruction_set() + 1]
+
+
+@contextmanager
+def force(instruction_set: str | None = None, winograd: bool | None = None) -> Iterator[None]:
+    """Override the automatic choices in every thread, for tests and measurements."""
+    global _forced
+    index = None
+    if instruction_set is not None:
+        check_choice("instruction_set", instruction_set, instruction_sets())
+        index = _INSTRUCTION_SETS.index(instruction_set)
+    previous, _forced = _forced, _Forced(index, winograd)
+    try:
+        yield
+    finally:
+        _forced = previous
+
+
+def refusal(x: Tensor) -> str | None:
+    return load_failure() if x.is_cpu else f"x is on {x.device}"
+
+
+def bias_act(x: Tensor, bias: Tensor | None, dim: int, ramp: Ramp) -> Tensor:
+    layout = layout_of(x)
+    source = _dense(x, layout)
+    y = new_result(source, x.shape, layout)
+    run = 1 if bias is None else y.stride(dim)
+    _native.bias_act(y, source, _like(bias, source), None, run, ramp, _isa())
+    return y.to(x.dtype)
+
+
+def bias_act_gradient(y: Tensor, grad: Tensor, ramp: Ramp) -> Tensor:
+    layout = layout_of(y)
+    source = _dense(y, layout)
+    if y.dtype != source.dtype:
+        ramp = ramp._replace(limit=torch.tensor(ramp.limit, dtype=y.dtype).item())
+    result = new_result(source, y.shape, layout)
+    _native.bias_act(result, source, None, _like(grad, source, layout), 1, ramp, _isa())
+    return result.to(y.dtype)
+
+
+def upfirdn2d(x: Tensor, taps: Tensor, window: Window) -> Tensor:
+    layout = layout_of(x)
+    source = _dense(x, layout)
+    y = new_result(source, (*x.shape[:2], *window.output_size(x.shape, taps.shape)), layout)
+    geometry = (*window.up, *window.down, *window.padding[::2])
+    interleaved = layout == torch.channels_last
+    _native.upfirdn2d(y, source, _like(taps, source), geometry, interleaved, _isa())
+    return y.to(x.dtype)
+
+
+def can_convolve(x: Tensor, weight: Tensor, window: Window, blur: Tensor | None) -> bool:
+    if weight.shape[2:] != (3, 3) or window.down != (1, 1) or _forced.winograd is False:
+        return False
+    if window.up == (1, 1):
+        return True
+    height, width = (1, 1) if blur is None else blur.shape
+    x0, x1, y0, y1 = window.padding
+    # The kernel's tiles cover the whole transposed convolution and its blur, and no more.
+    covered = max(x0, x1) <= width + 1 and max(y0, y1) <= height + 1
+    return window.up == (2, 2) and covered and _blur_factors(blur) is not None
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    window: Window,
+    blur: Tensor | None,
+    styles: Tensor | None,
+    epilogue: Epilogue,
+) -> Tensor:
+    size = window.output_size(x.shape, weight.shape, (1, 1) if blur is None else blur.shape)
+    y = new_result(x, (len(x), len(weight), *size), torch.channels_last, wide_dtype(x))
+    convolve_into(y, None, x, weight, window, blur, styles, epilogue)
+    return y.to(x.dtype).contiguous(memory_format=layout_of(x))
+
+
+def pack_weight(weight: Tensor) -> Tensor:
+    """The same [O, I, 3, 3] weight, laid out so that the convolution need not copy it."""
+    return weight.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
+
+
+def convolve_into(
+    y: Tensor | None,
+    projected: Tensor | None,
+    x: Tensor,
+    weight: Tensor,
+    window: Window,
+    blur: Tensor | None,
+    styles: Tensor | None,
+    epilogue: Epilogue,
+    projection: Tensor | None = None,
+) -> None:
+    """`convolve` into the channels-last `y`, and its dot product with `projection` [N, O] into
+    `projected` [N, 1, H, W]. Either may be None."""
+    source = _dense_samples(x, wide_dtype(x))
+    x0, _, y0, _ = window.padding
+    taps: tuple[float, ...] = ()
+    origin = (-x0, -y0)
+    if window.up != (1, 1):
+        height, width = (1, 1) if blur is None else blur.shape
+        taps, origin = _blur_factors(blur) or (), (width + 1 - x0, height + 1 - y0)
+    scale, noise, bias, ramp, residual = epilogue
+    _native.modulated_conv2d(
+        y,
+        projected,
+        source,
+        pack_weight(weight.to(source.dtype)),
+        _like(styles, source),
+        _like(scale, source),
+        None if noise is None else _dense_samples(noise, source.dtype),
+        _like(bias, source),
+        None if residual is None else _dense_samples(residual, source.dtype),
+        _like(projection, source),
+        origin,
+        taps,
+        ramp,
+        _isa(),
+    )
+
+
+def cell_moments(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
+    source = _dense(x)
+    moments = new_result(x, (len(x), cells.number, cells.powers), dtype=torch.float64)
+    _native.cell_moments(moments, source, _like(weights, source), cells.scale, cells.offset, _isa())
+    return moments
+
+
+def cell_polynomial(x: Tensor, table: Tensor, cells: Cells) -> Tensor:
+    source = _dense(x)
+    y = new_result(source, x.shape)
+    table = table.double().contiguous()
+    _native.cell_polynomial(y, source, table, cells.scale, cells.offset, _isa())
+    return y.to(x.dtype)
+
+
+def keyed_noise(keys: Tensor, quantiles: Tensor, height: int, width: int) -> Tensor:
+    noise = new_result(quantiles, (len(keys), 1, height, width))
+    _native.keyed_noise(noise, keys.contiguous(), quantiles, _isa())
+    return noise
+
+
+def _isa() -> int:
+    forced = _forced.instruction_set
+    return len(instruction_sets()) - 1 if forced is None else forced
+
+
+def _dense(x: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+    return x.to(wide_dtype(x)).contiguous(memory_format=layout)
+
+
+def _like(
+    value: Tensor | None, source: Tensor, layout: torch.memory_format = torch.contiguous_format
+) -> Tensor | None:
+    return None if value is None else value.to(source.dtype).contiguous(memory_format=layout)
+
+
+def _dense_samples(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Channels-last, except that one sample expanded to a batch stays one sample."""
+    if x.stride(0) == 0 and len(x) > 1:
+        return _dense_samples(x[:1], dtype).expand_as(x)
+    return x.to(dtype).contiguous(memory_format=torch.channels_last)
+
+
+def _blur_factors(blur: Tensor | None) -> tuple[float, ...] | None:
+    """Four horizontal and four vertical convolution taps whose outer product is `blur`."""
+    if blur is None:
+        return _factorise(((1.0,),), 0.0)
+    if max(blur.shape) > _BLUR_TAPS:
+        return None
+    return _factorise(tuple(map(tuple, blur.tolist())), 4 * torch.finfo(blur.dtype).eps)
+
+
+@lru_cache(maxsize=64)
+def _factorise(rows: tuple[tuple[float, ...], ...], tolerance: float) -> tuple[float, ...] | None:
+    blur = torch.tensor(rows, dtype=torch.float64, device="cpu").flip(0, 1)
+    row, column = divmod(int(blur.abs().argmax()), blur.shape[1])
+    peak = blur[row, column]
+    across, down = blur[row], blur[:, column] / peak
+    if not (torch.outer(down, across) - blur).abs().max() <= tolerance * peak.abs():
+        return None
+    zeros = [0.0] * _BLUR_TAPS
+    return (*(across.tolist() + zeros)[:_BLUR_TAPS], *(down.tolist() + zeros)[:_BLUR_TAPS])

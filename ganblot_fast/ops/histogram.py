@@ -1,0 +1,168 @@
+"""A differentiable histogram, and a loss between two of them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ganblot_fast.ops import dispatch
+from ganblot_fast.ops.checks import check_broadcast, check_choice, check_images, integer, number
+from ganblot_fast.ops.primitives import Backend, Cells
+from ganblot_fast.ops.tensors import wide_dtype
+
+MAX_BINS = 1 << 20
+
+# B-splines. Row j is the share of the j-th bin under the kernel, as a polynomial in the fraction.
+_SPLINES = {
+    "linear": ((1.0, -1.0), (0.0, 1.0)),
+    "quadratic": ((0.5, -1.0, 0.5), (0.5, 1.0, -1.0), (0.0, 0.0, 0.5)),
+}
+_DISTANCES = {
+    "emd": lambda difference: difference.cumsum(-1).abs().mean(),
+    "l1": lambda difference: difference.abs().sum(-1).mean(),
+    "l2": lambda difference: difference.square().sum(-1).mean(),
+}
+
+
+def soft_histogram(
+    x: Tensor,
+    value_range: Sequence[float],
+    bins: int = 256,
+    *,
+    kernel: str = "linear",
+    weights: Tensor | None = None,
+) -> Tensor:
+    """Histograms [N, C, bins] of `x` [N, C, H, W]. Rows sum to 1, in fp32 or wider.
+
+    Each value is shared among the nearest two bins, or three with `kernel="quadratic"`. Values out
+    of range count in the end bins. `weights` broadcasts to `x`; a row with no weight is zero.
+    """
+    check_images("x", x)
+    check_choice("kernel", kernel, _SPLINES)
+    if integer("bins", bins, 1) > MAX_BINS:
+        raise ValueError(f"bins must be at most {MAX_BINS}, not {bins}")
+    low, high = _parse_range(value_range)
+    values = x.flatten(2).flatten(0, 1)
+    if weights is not None:
+        check_broadcast("weights", weights, x.shape, x)
+        weights = weights.expand_as(x).reshape_as(values)
+
+    spline, scale = _SPLINES[kernel], bins / (high - low)
+    reach = len(spline) - 1
+    # The first and last cells lie wholly in the end bins, so clamping to them changes nothing.
+    cells = Cells(scale, reach / 2 - low * scale, bins + reach, len(spline))
+    kernels = dispatch.select(x)
+    if kernels is None:
+        moments = reference(values, weights, cells)
+    else:
+        moments = _Moments.apply(values, weights, cells, kernels)
+
+    mass = moments.new_zeros(len(values), bins)
+    for tap, polynomial in enumerate(spline):
+        share = sum(factor * moments[..., power] for power, factor in enumerate(polynomial))
+        index = torch.arange(tap - reach, bins + tap, device=x.device).clamp(0, bins - 1)
+        mass = mass.index_add(1, index, torch.as_tensor(share))
+    total = mass.sum(1, keepdim=True)
+    return (mass / total.where(total != 0, 1)).to(wide_dtype(x)).view(*x.shape[:2], bins)
+
+
+def histogram_loss(
+    x: Tensor,
+    target: Tensor,
+    value_range: Sequence[float],
+    bins: int = 256,
+    *,
+    kernel: str = "linear",
+    weights: Tensor | None = None,
+    target_weights: Tensor | None = None,
+    distance: str = "emd",
+) -> Tensor:
+    """The mean distance between the histograms of `x` and `target`, whose sizes may differ.
+
+    "emd" is the mean absolute difference of the cumulative histograms; "l1" and "l2" sum the
+    bins' absolute and squared differences. One target may serve the whole batch.
+    """
+    check_images("x", x)
+    check_images("target", target, x)
+    if len(target) not in (1, len(x)) or target.shape[1] != x.shape[1]:
+        raise ValueError(
+            f"target of shape {list(target.shape)} must have the channels of x, {list(x.shape)}, "
+            "and its batch or a batch of 1"
+        )
+    if target_weights is not None:
+        check_broadcast("target_weights", target_weights, target.shape, x)
+    check_choice("distance", distance, _DISTANCES)
+    ours = soft_histogram(x, value_range, bins, kernel=kernel, weights=weights)
+    theirs = soft_histogram(target, value_range, bins, kernel=kernel, weights=target_weights)
+    return _DISTANCES[distance](ours - theirs)
+
+
+def reference(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
+    """Per row and cell, the sums of `weight * fraction**k`, in fp64 since the sums are long."""
+    position = (x.double() * cells.scale + cells.offset).clamp(0, cells.number - 1)
+    cell = position.detach().nan_to_num(0).floor()
+    term = torch.ones_like(position) if weights is None else weights.double()
+    moments = []
+    for _ in range(cells.powers):
+        moments.append(position.new_zeros(len(x), cells.number).scatter_add(1, cell.long(), term))
+        term = term * (position - cell)
+    return torch.stack(moments, -1)
+
+
+def _parse_range(value_range: Any) -> tuple[float, float]:
+    if not isinstance(value_range, list | tuple) or len(value_range) != 2:
+        raise TypeError(f"value_range must be (low, high), not {value_range!r}")
+    low, high = (number("value_range", end) for end in value_range)
+    if not 0 < high - low < math.inf:
+        raise ValueError(f"value_range must be finite with low < high, not {value_range!r}")
+    return low, high
+
+
+def _slope(x: Tensor, table: Tensor, cells: Cells, kernels: Backend) -> Tensor:
+    """The derivative in `x` of the piecewise polynomial. It is flat in the end cells."""
+    exponents = torch.arange(1, cells.powers, device=x.device)
+    derivative = F.pad(table[:, 1:-1, 1:] * exponents * cells.scale, (0, 1, 1, 1))
+    return _Polynomial.apply(x, derivative, cells, kernels)
+
+
+class _Moments(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weights: Tensor | None, cells: Cells, kernels: Backend
+    ) -> Tensor:
+        ctx.save_for_backward(x, weights)
+        ctx.settings = cells, kernels
+        return kernels.cell_moments(x, weights, cells)
+
+    @staticmethod
+    def backward(ctx: Any, table: Tensor) -> tuple[Tensor | None, ...]:
+        x, weights = ctx.saved_tensors
+        grad_x = grad_weights = None
+        if ctx.needs_input_grad[0]:
+            grad_x = _slope(x, table, *ctx.settings)
+            if weights is not None:
+                grad_x = grad_x * weights
+        if ctx.needs_input_grad[1]:
+            grad_weights = _Polynomial.apply(x.to(wide_dtype(x)), table, *ctx.settings)
+        return grad_x, grad_weights, None, None
+
+
+class _Polynomial(torch.autograd.Function):
+    """The adjoint of `_Moments`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, table: Tensor, cells: Cells, kernels: Backend) -> Tensor:
+        ctx.save_for_backward(x, table)
+        ctx.settings = cells, kernels
+        return kernels.cell_polynomial(x, table, cells)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, table = ctx.saved_tensors
+        wants_x, wants_table = ctx.needs_input_grad[:2]
+        grad_x = grad * _slope(x, table, *ctx.settings) if wants_x else None
+        grad_table = _Moments.apply(x, grad, *ctx.settings) if wants_table else None
+        return grad_x, grad_table, None, None

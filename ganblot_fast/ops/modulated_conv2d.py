@@ -1,0 +1,210 @@
+"""StyleGAN2's modulated convolution, and the plain one that shares its kernels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ganblot_fast.ops import dispatch
+from ganblot_fast.ops.bias_act import Activation, activate
+from ganblot_fast.ops.checks import (
+    check_broadcast,
+    check_images,
+    check_tensor,
+    factors,
+    integer,
+    sides,
+)
+from ganblot_fast.ops.convolution import convolve
+from ganblot_fast.ops.primitives import Backend, Epilogue, Window
+from ganblot_fast.ops.tensors import layout_of, needs_grad, wide_dtype
+from ganblot_fast.ops.upfirdn2d import (
+    Ints,
+    check_fits,
+    correlation_taps,
+    filter_size,
+    pad_for_down,
+    pad_for_up,
+    resample,
+)
+
+DEMODULATION_EPSILON = 1e-8
+_IDENTITY = Activation.parse("linear", None, None, None)
+
+
+def modulated_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    styles: Tensor,
+    noise: Tensor | None = None,
+    up: int = 1,
+    down: int = 1,
+    padding: Ints = 0,
+    resample_filter: Tensor | None = None,
+    demodulate: bool = True,
+    flip_weight: bool = True,
+    *,
+    bias: Tensor | None = None,
+    act: str = "linear",
+    alpha: float | None = None,
+    gain: float | None = None,
+    clamp: float | None = None,
+) -> Tensor:
+    """Scale `x` [N, I, H, W] by `styles` [N, I], convolve, demodulate, add noise, and `bias_act`.
+
+    `weight` is [O, I, kh, kw]; `flip_weight=True` is correlation, as in `F.conv2d`. With `up` or
+    `down` the image is resampled through `resample_filter`. `noise` is [N, 1, H, W] or [H, W].
+    """
+    _check_operands(x, weight, bias)
+    check_tensor("styles", styles, x.shape[:2], x)
+    activation = Activation.parse(act, alpha, gain, clamp)
+    up, down, padding = integer("up", up, 1), integer("down", down, 1), sides(padding)
+    taps = filter_size("resample_filter", resample_filter, x)
+    if up > 1:
+        padding = pad_for_up(padding, taps, (up, up))
+    if down > 1:
+        padding = pad_for_down(padding, taps, (down, down))
+    window = Window((up, up), (down, down), padding)
+    size = check_fits(x, window, weight.shape, *[taps] * ((up > 1) + (down > 1)))
+    if noise is not None:
+        check_broadcast("noise", noise, (len(x), 1, *size), x)
+        noise = noise.expand(len(x), 1, *size)
+    blur = correlation_taps(x, resample_filter, False, 1) if up > 1 or down > 1 else None
+    if not flip_weight:
+        weight = weight.flip(2, 3)
+
+    weight, styles, scale = _modulation(x, weight, styles, demodulate)
+    kernels = dispatch.select(x)
+    if kernels is None:
+        y = reference(x, weight, styles, window, blur)
+        y = _finish(None, y, scale, noise, bias, activation)
+        return y.to(x.dtype).contiguous(memory_format=layout_of(x))
+    return convolve_layer(kernels, x, weight, window, blur, styles, scale, noise, bias, activation)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    *,
+    act: str = "linear",
+    alpha: float | None = None,
+    gain: float | None = None,
+    clamp: float | None = None,
+) -> Tensor:
+    """Correlate `x` with `weight`, then `bias_act`. Pairs are [x, y], as in `upfirdn2d`."""
+    _check_operands(x, weight, bias)
+    activation = Activation.parse(act, alpha, gain, clamp)
+    window = Window(down=factors("stride", stride), padding=sides(padding))
+    check_fits(x, window, weight.shape)
+    return convolve_layer(dispatch.select(x), x, weight, window, bias=bias, activation=activation)
+
+
+def reference(
+    x: Tensor, weight: Tensor, styles: Tensor, window: Window, blur: Tensor | None
+) -> Tensor:
+    """The convolution before demodulation: scale, upsample, correlate, downsample."""
+    y = (x * styles[:, :, None, None]).to(x.dtype)
+    taps = correlation_taps(x, blur if window.up != (1, 1) else None, True, window.up[0] ** 2)
+    y = resample(None, y, taps, window._replace(down=(1, 1)))
+    y = F.conv2d(y, weight.to(x.dtype))
+    if blur is not None and window.down != (1, 1):
+        y = resample(None, y, blur, Window(down=window.down))
+    return y
+
+
+def demodulation(styles: Tensor, weight_energy: Tensor) -> Tensor:
+    """[N, O] from styles [N, I] and the filters' sums of squares [O, I]."""
+    with torch.autocast(styles.device.type if styles.is_cuda else "cpu", enabled=False):
+        return (styles.square() @ weight_energy.T + DEMODULATION_EPSILON).rsqrt()
+
+
+def convolve_layer(
+    kernels: Backend | None,
+    x: Tensor,
+    weight: Tensor,
+    window: Window,
+    blur: Tensor | None = None,
+    styles: Tensor | None = None,
+    scale: Tensor | None = None,
+    noise: Tensor | None = None,
+    bias: Tensor | None = None,
+    activation: Activation = _IDENTITY,
+) -> Tensor:
+    """A whole layer on checked arguments: one kernel if it can be, else differentiable steps."""
+    upsamples, downsamples = window.up != (1, 1), window.down != (1, 1)
+    up_blur = blur * window.up[0] ** 2 if blur is not None and upsamples else None
+    ramp = activation.as_ramp()
+    if (
+        kernels is not None
+        and ramp is not None
+        and (blur is None or not downsamples)
+        and not needs_grad(x, weight, styles, scale, noise, bias)
+        and kernels.can_convolve(x, weight, window, up_blur)
+    ):
+        epilogue = Epilogue(scale, noise, bias, ramp)
+        return kernels.convolve(x, weight, window, up_blur, styles, epilogue)
+
+    y = x if styles is None else (x * styles[:, :, None, None]).to(x.dtype)
+    if up_blur is not None:
+        # Filtering commutes with the convolution, which then never multiplies the inserted zeros.
+        (height, width), up = weight.shape[2:], window.up[0]
+        whole = Window(window.up, padding=(width - 1, width - up, height - 1, height - up))
+        y = convolve(kernels, y, weight, whole)
+        padding = window.padding_after_transposed(weight.shape)
+        y = resample(kernels, y, up_blur, Window(padding=padding))
+        if blur is not None and downsamples:
+            y = resample(kernels, y, blur, Window(down=window.down))
+    elif blur is not None:
+        y = resample(kernels, y, blur, Window(padding=window.padding))
+        y = convolve(kernels, y, weight, Window(down=window.down))
+    else:
+        y = convolve(kernels, y, weight, window)
+    y = _finish(kernels, y, scale, noise, bias, activation)
+    return y.to(x.dtype).contiguous(memory_format=layout_of(x))
+
+
+def _check_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    check_images("x", x)
+    check_tensor("weight", weight, ("O", x.shape[1], "kh", "kw"), x)
+    if weight.numel() == 0:
+        raise ValueError(f"weight is empty: its shape is {list(weight.shape)}")
+    if bias is not None:
+        check_tensor("bias", bias, weight.shape[:1], x)
+
+
+def _modulation(
+    x: Tensor, weight: Tensor, styles: Tensor, demodulate: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The weight, and the factors to apply before and after convolving with it."""
+    weight, styles = weight.to(wide_dtype(x)), styles.to(wide_dtype(x))
+    scale = demodulation(styles, weight.square().sum((2, 3))) if demodulate else None
+    if x.dtype != torch.float16:
+        return weight, styles, scale
+    # Keep the operands near 1 so that half-precision products and sums cannot overflow.
+    peak = styles.detach().abs().amax(1, keepdim=True).clamp(min=1e-12)
+    norm = weight.detach().flatten(1).norm(dim=1).clamp(min=1e-12)
+    undo = peak * norm
+    return (
+        weight / norm[:, None, None, None],
+        styles / peak,
+        undo if scale is None else scale * undo,
+    )
+
+
+def _finish(
+    kernels: Backend | None,
+    y: Tensor,
+    scale: Tensor | None,
+    noise: Tensor | None,
+    bias: Tensor | None,
+    activation: Activation,
+) -> Tensor:
+    if scale is not None:
+        y = y * scale[:, :, None, None]
+    if noise is not None:
+        y = y + noise
+    if bias is None and activation == _IDENTITY:
+        return y
+    return activate(kernels, y, bias, 1, activation)

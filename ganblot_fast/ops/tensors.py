@@ -1,0 +1,32 @@
+"""Rules for the layout, precision and allocation of results."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def layout_of(x: Tensor) -> torch.memory_format:
+    """The layout of results computed from `x`: channels-last only if `x` clearly is."""
+    if x.ndim == 4 and x.stride(1) == 1 and not x.is_contiguous():
+        return torch.channels_last
+    return torch.contiguous_format
+
+
+def wide_dtype(x: Tensor) -> torch.dtype:
+    """The dtype in which sums over `x` are taken."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def new_result(
+    like: Tensor,
+    shape: Sequence[int],
+    layout: torch.memory_format = torch.contiguous_format,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Memory for a kernel to fill. Torch's deterministic mode fills it with NaN first."""
+    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)
+
+
+def needs_grad(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

@@ -1,0 +1,29 @@
+"""The label that every generated image carries in its metadata. Pixels carry no mark."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+SOURCE_TYPE = "trainedAlgorithmicMedia"
+_NOTICE = "Synthetic Western blot made by GAN-Blot as forensic test material. Not experimental data."
+_XMP = (
+    '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+    '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+    '<rdf:Description rdf:about="" xmlns:Iptc4xmpExt="http://iptc.org/std/Iptc4xmpExt/2008-02-29/"'
+    f' Iptc4xmpExt:DigitalSourceType="http://cv.iptc.org/newscodes/digitalsourcetype/{SOURCE_TYPE}"/>'
+    "</rdf:RDF></x:xmpmeta>"
+)
+_RUN_LENGTHS = 3  # zlib's Z_RLE: on grainy images it is as small as the default, and much faster
+
+
+def save_labelled(path: Path, image: Image.Image | np.ndarray, details: Mapping[str, str]) -> None:
+    """Write a PNG with the IPTC digital source type, a notice, and `details` as text chunks."""
+    label = PngImagePlugin.PngInfo()
+    label.add_itxt("XML:com.adobe.xmp", _XMP)
+    for key, text in {"Description": _NOTICE, "Software": "ganblot-fast", **details}.items():
+        # File names need not be valid Unicode.
+        label.add_text(key, text.encode(errors="backslashreplace").decode())
+    picture = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    picture.save(path, "PNG", pnginfo=label, compress_type=_RUN_LENGTHS)

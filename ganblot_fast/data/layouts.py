@@ -5,9 +5,9 @@ import numpy as np
 from ganblot_fast.errors import InputError
 
 # In pixels whatever the mask's size, because the model learns from crops at native resolution.
-_LANE_PITCH = (36, 60)
-_THICKNESSES = ((4, 7), (7, 13), (13, 24))
-_THICKNESS_ODDS = (0.25, 0.5, 0.25)
+_LANE_PITCH = (38, 56)
+_THICKNESSES = ((4, 7), (7, 12), (12, 22))
+_THICKNESS_ODDS = (0.4, 0.42, 0.18)
 _ROW_SPACING = 56
 
 

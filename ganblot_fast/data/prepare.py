@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ganblot_fast.data import corpus
-from ganblot_fast.data.bands import band_mask
+from ganblot_fast.data.bands import band_mask, mask_fault
 from ganblot_fast.data.folders import staged_folder
 from ganblot_fast.data.images import find_images, read_all, read_grey
 from ganblot_fast.data.pairing import match_masks
@@ -21,7 +21,6 @@ from ganblot_fast.data.strips import band_strips, dark_on_light, strip_boxes
 from ganblot_fast.data.tables import write_csv
 from ganblot_fast.errors import InputError
 
-_MAX_COVERAGE = 0.4
 _SHEET_ROWS = 12
 
 
@@ -67,7 +66,7 @@ def prepare_corpus(
                 original = originals.setdefault(hashlib.sha256(image.tobytes()).digest(), file)
                 # A copy under another source would leak across the splits.
                 rejection = f"copy of {original}" if original != file else ""
-                rejection = rejection or ("" if given else _mask_fault(mask))
+                rejection = rejection or ("" if given else mask_fault(mask))
                 crops.append(Crop(file, name, sources[name], image, mask, given, rejection))
         kept = [crop for crop in crops if not crop.rejection]
         splits = assign_splits(crop.source for crop in kept)
@@ -102,12 +101,6 @@ def _stems(names: Sequence[Path]) -> list[str]:
         taken.add(stem.casefold())
         stems.append(stem)
     return stems
-
-
-def _mask_fault(mask: np.ndarray) -> str:
-    if not mask.any():
-        return "no band found"
-    return "mask covers too much" if mask.mean() > _MAX_COVERAGE else ""
 
 
 def _index_row(crop: Crop, splits: dict[str, str]) -> dict[str, object]:

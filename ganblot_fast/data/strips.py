@@ -16,7 +16,8 @@ Box: TypeAlias = tuple[slice, slice]
 _STRIP_ASPECT = 2.5  # An image this wide for its height, or no higher than the next, is a strip.
 _STRIP_HEIGHT = 128
 _MAX_CROPS = 4
-_WEAKEST_ROW = 0.35  # Of the best row's score.
+_MIN_LIGHT_SKEW = 0.2  # Grey levels. An image of noise alone is not inverted.
+_WEAKEST_ROW = 0.25  # Of the best row's score.
 
 # Scans are searched on a grid of cells, 2 pixels high and 4 wide at scale 1. Sizes are in cells.
 _CROP_ROWS = 40
@@ -39,17 +40,22 @@ def dark_on_light(grey: np.ndarray) -> np.ndarray:
     if np.median(grey[::4, ::4]) > 170:
         return grey
     cells = _cells(grey)[0]
-    ridges = cells - ndimage.uniform_filter1d(cells, 21, axis=0)
-    # Bands skew each column towards their own side, whereas a step edge skews it to neither.
-    # The root lets many faint lanes outvote a bright ladder.
-    skew = np.cbrt((ridges * ridges * ridges).mean(axis=0)).mean()
-    return 255 - grey if skew > 0.1 else grey
+    if not _is_strip(grey):
+        cells = _middle(cells)
+    # A running median follows edges and gradients, so that only ridges are left.
+    reach = _CROP_ROWS // 2
+    columns = np.pad(cells.T, ((0, 0), (reach, reach)), mode="edge")
+    level = ndimage.median_filter(columns.ravel(), 2 * reach + 1).reshape(columns.shape)
+    ridges = (columns - level)[:, reach:-reach]
+    # Bands skew a column towards their own side. The root lets faint lanes outvote a bright ladder.
+    skew = np.cbrt((ridges * ridges * ridges).mean(axis=1)).mean()
+    return 255 - grey if skew > _MIN_LIGHT_SKEW else grey
 
 
 def strip_boxes(grey: np.ndarray) -> Iterator[Box]:
     """Where to crop a dark-on-light image, best first and at least once."""
     height, width = grey.shape
-    if height <= _STRIP_HEIGHT or width >= _STRIP_ASPECT * height:
+    if _is_strip(grey):
         yield slice(0, height), slice(0, width)
         return
     cells, cell_height, cell_width = _cells(grey)
@@ -65,6 +71,17 @@ def _strips(grey: np.ndarray) -> Iterator[np.ndarray]:
     scan = dark_on_light(grey)
     for box in strip_boxes(scan):
         yield scan if scan[box].shape == scan.shape else dark_on_light(scan[box].copy())
+
+
+def _is_strip(grey: np.ndarray) -> bool:
+    height, width = grey.shape
+    return height <= _STRIP_HEIGHT or width >= _STRIP_ASPECT * height
+
+
+def _middle(cells: np.ndarray) -> np.ndarray:
+    """The part of a scan that is membrane, however wide the surround."""
+    height, width = cells.shape
+    return cells[height // 5 : height - height // 5, width // 6 : width - width // 6]
 
 
 def _cells(grey: np.ndarray) -> tuple[np.ndarray, int, int]:
@@ -96,15 +113,14 @@ def _band_rows(cells: np.ndarray) -> Iterator[Box]:
 
 def _band_evidence(cells: np.ndarray) -> np.ndarray:
     """The contrast of whatever is wider than a speck or pen stroke, and shorter than an edge."""
-    contrast = ndimage.grey_opening(lane_background(cells, 0.5) - cells, (1, 5))
+    contrast = ndimage.grey_opening(lane_background(cells, 0.5, 0.25) - cells, (1, 5))
     lines = ndimage.grey_opening(contrast, (1, 45)).clip(0)
-    return (contrast - lines - 4).clip(0)
+    return (contrast - lines - 3).clip(0)
 
 
 def _off_membrane(cells: np.ndarray) -> np.ndarray:
     """A white surround, and black areas too tall to be bands, both with a margin."""
-    height, width = cells.shape
-    membrane = np.median(cells[height // 4 : height - height // 4 : 2, width // 4 : -width // 4])
+    membrane = np.median(_middle(cells)[::2, ::2])
     white = (cells >= 250) & (membrane < 210)
     black = ndimage.minimum_filter1d(cells < 0.25 * membrane, odd(1.3 * _CROP_ROWS), axis=0)
     black = ndimage.maximum_filter1d(black, odd(1.3 * _CROP_ROWS), axis=0)

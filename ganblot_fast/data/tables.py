@@ -55,12 +55,13 @@ def _rows_under_header(
             break
     else:
         return None
-    return {
-        reader.line_num: dict.fromkeys(header, "")
-        | {column: _from_text(cell.strip()) for column, cell in zip(header, cells, strict=False)}
-        for cells in reader
-        if any(cell.strip() for cell in cells)
-    }
+    rows = {}
+    for cells in reader:
+        values = [_from_text(cell.strip()) for cell in cells]
+        if any(values):
+            padded = values + [""] * len(header)
+            rows[reader.line_num] = dict(zip(header, padded, strict=False))
+    return rows
 
 
 def _as_text(value: Any) -> Any:

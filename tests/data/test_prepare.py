@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from ganblot_fast.data.corpus import SPLITS, load_split
+from ganblot_fast.data.folders import staged_folder
+from ganblot_fast.data.pairing import match_masks
+from ganblot_fast.data.prepare import prepare_corpus
+from ganblot_fast.data.sources import assign_splits
+from ganblot_fast.data.strips import read_style
+from ganblot_fast.data.tables import read_csv, write_csv
+from ganblot_fast.errors import InputError
+
+
+@pytest.fixture
+def src(tmp_path, scan):
+    for seed, name in enumerate(["a/x.bmp", "a/y.bmp", "b/x.bmp", "loose.bmp"]):
+        path = tmp_path / "src" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(scan(seed)[0]).save(path)
+    return tmp_path / "src"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def load_all(out):
+    return {sample.name: sample for split in SPLITS for sample in load_split(out, split)}
+
+
+def test_sources_stay_together(src, out):
+    prepare_corpus(src, out)
+    sources = sorted([sample.source for sample in load_split(out, split)] for split in SPLITS)
+    assert sources == [["a", "a"], ["b"], ["loose.bmp"]]
+    assert np.array_equal(load_all(out)["loose_1"].image, read_style(src / "loose.bmp"))
+
+
+def test_few_sources():
+    assert assign_splits(["a"]) == {"a": "train"}
+    assert sorted(assign_splits(["a", "b"]).values()) == ["train", "validation"]
+
+
+def test_groups_and_copies(src, out, tmp_path):
+    (src / "z.bmp").write_bytes((src / "loose.bmp").read_bytes())
+    groups = tmp_path / "groups.csv"
+    groups.write_bytes("\ufeffFile;Source\r\nb;one\r\n;\r\nloose.bmp;one\r\n".encode())
+    assert prepare_corpus(src, out, groups=groups).rejected == 1
+    assert sorted(sample.source for sample in load_all(out).values()) == ["a", "a", "one", "one"]
+
+
+def test_given_masks_are_used(src, out, scan):
+    (src / "masks").mkdir()
+    truth = scan(thickness=20)[1]
+    Image.fromarray(truth).save(src / "masks/loose Edited.png")
+    assert prepare_corpus(src, out, masks=src / "masks").scans == 4
+    assert load_all(out)["loose_1"].mask.sum() == truth.sum()
+
+
+def test_mask_names(tmp_path):
+    one, ten, mask = tmp_path / "gel1.png", tmp_path / "gel10.png", tmp_path / "m/gel10_mask.tif"
+    assert match_masks([one, ten], [mask]) == {ten: mask}
+    with pytest.raises(InputError, match="could belong"):
+        match_masks([ten, ten.with_suffix(".jpg")], [mask])
+
+
+def test_edited_index_is_honoured_and_never_overwritten(src, out):
+    prepare_corpus(src, out)
+    index = out / "index.csv"
+    edited = "\ufeffkeep;file;split;source\r\nFALSE;x_1.png;test;a\r\n;;;\r\nyes;y_1.png;test;a\r\n"
+    index.write_bytes(edited.encode())
+    with pytest.raises(InputError, match="already exists"):
+        prepare_corpus(src, out)
+    assert list(load_all(out)) == ["y_1"]
+    index.write_bytes(edited.replace("yes", "maybe").encode())
+    with pytest.raises(InputError, match="line 4: keep is 'maybe'"):
+        load_split(out, "test")
+
+
+def test_newer_format_is_refused(tmp_path):
+    (tmp_path / "corpus.json").write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="format version 2"):
+        load_split(tmp_path, "train")
+
+
+def test_failure_leaves_nothing(src, out, tmp_path):
+    (src / "bad.png").write_text("no")
+    with pytest.raises(InputError, match=r"bad\.png"):
+        prepare_corpus(src, out)
+    with pytest.raises(KeyboardInterrupt), staged_folder(out):
+        raise KeyboardInterrupt
+    assert list(tmp_path.iterdir()) == [src]
+
+
+def test_text_never_becomes_a_formula(tmp_path):
+    write_csv(tmp_path / "t.csv", [{"a": "=1+1", "b": -3, "c": "'é"}])
+    assert (tmp_path / "t.csv").read_text("utf-8").splitlines()[1] == "'=1+1,-3,''é"
+    assert read_csv(tmp_path / "t.csv") == [{"a": "=1+1", "b": "-3", "c": "'é"}]

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from ganblot_fast.data.bands import band_mask, mask_fault
+from ganblot_fast.data.layouts import draw_layouts
+from ganblot_fast.data.strips import band_strips, read_style, strip_boxes
+
+
+@pytest.mark.parametrize("thickness", [4, 10, 36])
+@pytest.mark.parametrize("membrane", [70, 170, 245])
+def test_crop_holds_the_bands_and_the_mask_finds_them(scan, thickness, membrane):
+    grey, truth = scan(thickness=thickness, membrane=membrane)
+    (box,) = strip_boxes(grey)
+    assert truth[box].sum() == truth.sum()
+    mask = band_mask(grey[box])
+    assert (mask & truth[box]).sum() / (mask | truth[box]).sum() > 0.85
+    assert mask_fault(mask) == ""
+
+
+def test_each_row_gets_a_crop_inside_the_membrane(scan):
+    strips = band_strips(scan(rows=(150, 320))[0])
+    assert len(strips) == 2
+    assert all(s.shape[0] >= 64 and s.shape[1] >= 128 and s.max() < 200 for s in strips)
+
+
+@pytest.mark.parametrize("zoom", [1, 4])
+def test_style_is_the_first_crop_and_stays_whole(scan, zoom):
+    grey = np.asarray(Image.fromarray(scan()[0]).resize((590 * zoom, 472 * zoom)))
+    style = read_style(grey)
+    assert np.array_equal(style, band_strips(grey)[0])
+    assert np.array_equal(read_style(style), style)
+
+
+@pytest.mark.parametrize("membrane", [70, 240])
+def test_polarity_follows_the_bands_not_the_background(scan, membrane):
+    grey = scan(membrane=membrane)[0]
+    assert abs(np.median(read_style(grey)) - membrane) < 3
+    assert np.array_equal(
+        read_style(255 - scan(membrane=240)[0]), read_style(scan(membrane=240)[0])
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (300, 1), (300, 7), (64, 256), (500, 500)])
+def test_image_without_bands(shape):
+    style = read_style(np.full(shape, 90, np.uint8))
+    assert style.size and (style == 90).all()
+    assert not band_mask(style).any()
+
+
+def test_specks_and_edges_are_not_bands():
+    grey = np.full((80, 300), 200, np.uint8)
+    grey[:5] = grey[30:35, 100:105] = 30
+    assert not band_mask(grey).any()
+
+
+@pytest.mark.parametrize("size", [(8, 8), (64, 256), (96, 384), (256, 256)])
+def test_layouts_are_seeded_and_hold_bands(size):
+    layouts = draw_layouts(20, *size, seed=1)
+    assert all(m.shape == size and m.dtype == bool and 0 < m.mean() < 0.5 for m in layouts)
+    assert np.array_equal(layouts[:3], draw_layouts(3, *size, seed=1))
+    assert not np.array_equal(layouts, draw_layouts(20, *size, seed=2))

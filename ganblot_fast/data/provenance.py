@@ -7,7 +7,9 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 SOURCE_TYPE = "trainedAlgorithmicMedia"
-_NOTICE = "Synthetic Western blot made by GAN-Blot as forensic test material. Not experimental data."
+_NOTICE = (
+    "Synthetic Western blot made by GAN-Blot as forensic test material. Not experimental data."
+)
 _XMP = (
     '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
     '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'

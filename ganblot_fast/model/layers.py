@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganblot_fast import ops
+from ganblot_fast.ops.modulated_conv2d import project
 
 RESAMPLE_TAPS = (1, 3, 3, 1)
 
@@ -102,8 +103,3 @@ class ToGrey(Weighted):
 
     def forward(self, x: Tensor, latents: Tensor) -> Tensor:
         return project(x, self.projection(latents)) + self.bias
-
-
-def project(x: Tensor, projection: Tensor) -> Tensor:
-    """Each pixel of `x` [N, C, H, W] times its sample's row of `projection` [N, C]."""
-    return torch.einsum("nchw,nc->nhw", x, projection)[:, None]

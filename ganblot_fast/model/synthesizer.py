@@ -1,7 +1,8 @@
 """A band mask and a style code give an image."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -71,6 +72,11 @@ class Synthesizer(nn.Module):
         self.convs = nn.ModuleList(StyledConv(width, width, latent) for width in widths)
         self.to_greys = nn.ModuleList(ToGrey(width, latent) for width in widths)
         self.upsample = Upsample()
+
+    def layers(self) -> list[StyledConv]:
+        """The modulated convolutions in the order in which they run."""
+        pairs = zip(self.up_convs, self.convs[1:], strict=True)
+        return cast(list[StyledConv], [self.convs[0], *chain.from_iterable(pairs)])
 
     def forward(self, masks: Tensor, codes: Tensor, noise: NoiseSource | None = None) -> Tensor:
         """Masks [N, 1, H, W] in [0, 1] and codes [N, code_size] give images in about [-1, 1]."""

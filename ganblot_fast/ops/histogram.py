@@ -13,7 +13,7 @@ from ganblot_fast.ops.checks import check_broadcast, check_choice, check_images,
 from ganblot_fast.ops.primitives import Backend, Cells
 from ganblot_fast.ops.tensors import wide_dtype
 
-MAX_BINS = 1 << 20
+MAX_BINS = 1 << 16
 
 # B-splines. Row j is the share of the j-th bin under the kernel, as a polynomial in the fraction.
 _SPLINES = {

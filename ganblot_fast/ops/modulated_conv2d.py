@@ -120,6 +120,11 @@ def demodulation(styles: Tensor, weight_energy: Tensor) -> Tensor:
         return (styles.square() @ weight_energy.T + DEMODULATION_EPSILON).rsqrt()
 
 
+def project(x: Tensor, projection: Tensor) -> Tensor:
+    """Each pixel of `x` [N, C, H, W] times its sample's row of `projection` [N, C]."""
+    return torch.einsum("nchw,nc->nhw", x, projection)[:, None]
+
+
 def convolve_layer(
     kernels: Backend | None,
     x: Tensor,

@@ -23,7 +23,7 @@ def keyed_noise(keys: Tensor, height: int, width: int) -> Tensor:
         return cpu_backend.keyed_noise(keys, quantiles, height, width)
     rows, columns = (torch.arange(size, device=keys.device) for size in (height, width))
     first, second = keys.T[:, :, None, None, None]
-    bits = _mix(_mix((rows[:, None] << 16 | columns) ^ first) ^ second)
+    bits = _mix(_mix(_mix(rows[:, None] << 16 | columns) ^ first) ^ second)
     return quantiles[bits >> 16]
 
 

@@ -1,0 +1,56 @@
+// Bias, leaky ReLU, gain and clamp in one pass, and the matching masked scale of a gradient.
+
+struct VecRamp {
+  Vec negative_gain, gain, limit;
+
+  explicit VecRamp(const Ramp& ramp)
+      : negative_gain(splat(T(ramp.slope * ramp.gain))),
+        gain(splat(T(ramp.gain))),
+        limit(splat(T(ramp.limit))) {}
+
+  // Comparisons are written so that NaN stays NaN.
+  INLINE Vec operator()(Vec x) const {
+    x *= x < 0 ? negative_gain : gain;
+    x = x > limit ? limit : x;
+    return x < -limit ? -limit : x;
+  }
+};
+
+void masked_scale(const BiasAct<T>& p) {
+  const bool clamps = std::isfinite(p.ramp.limit);
+  parallel(p.size, kGrain, [&](Index begin, Index end) {
+    const VecRamp ramp(p.ramp);
+    for (Index i = begin; i < end; i += kLanes) {
+      const Vec y = load(p.x + i, end - i);
+      Vec grad = load(p.grad + i, end - i) * (y > 0 ? ramp.gain : ramp.negative_gain);
+      if (clamps) grad = (y < 0 ? -y : y) < ramp.limit ? grad : Vec{};
+      store(p.y + i, grad, end - i);
+    }
+  });
+}
+
+void bias_act(const BiasAct<T>& p) {
+  if (p.grad) return masked_scale(p);
+  // Along a span the bias is constant or, when its axis is the innermost, runs with the values.
+  const bool innermost = p.run == 1 && p.bias_size > 1;
+  const Index span = innermost ? p.bias_size : p.bias_size > 1 ? p.run : p.size;
+  // A slope of 0 must turn -inf into 0, which multiplying would not.
+  const T floor = p.ramp.slope == 0 ? 0 : -std::numeric_limits<T>::infinity();
+  parallel(p.size, kGrain, [&](Index begin, Index end) {
+    const VecRamp ramp(p.ramp);
+    const Vec lowest = splat(floor);
+    Index offset = begin % span, which = begin / span % p.bias_size;
+    for (Index at = begin; at < end; offset = 0) {
+      const Index count = std::min(span - offset, end - at);
+      const Vec constant = splat(p.bias ? p.bias[which] : 0);
+      const T *x = p.x + at, *bias = innermost ? p.bias + offset : nullptr;
+      T* y = p.y + at;
+      for (Index i = 0; i < count; i += kLanes) {
+        const Vec sum = load(x + i, count - i) + (bias ? load(bias + i, count - i) : constant);
+        store(y + i, ramp(sum < lowest ? lowest : sum), count - i);
+      }
+      at += count;
+      if (++which == p.bias_size) which = 0;
+    }
+  });
+}

@@ -1,0 +1,176 @@
+// Registers the kernels with torch through its stable ABI. ganblot_fast/ops/cpu_backend.py is the
+// only caller: it has checked the shapes, and passes dense tensors of one dtype.
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <optional>
+
+#include "kernels.h"
+
+namespace ganblot {
+
+Index thread_count() { return torch::stable::get_num_threads(); }
+
+void parallel_for(Index count, Index grain, void (*body)(const void*, Index, Index),
+                  const void* state) {
+  torch::stable::parallel_for(0, count, grain,
+                              [=](Index begin, Index end) { body(state, begin, end); });
+}
+
+namespace {
+
+using torch::stable::Tensor;
+using Maybe = std::optional<Tensor>;
+using Numbers = std::vector<double>;
+using Integers = std::vector<std::int64_t>;
+
+// 0 for the baseline, 1 for AVX2, 2 for AVX-512.
+std::int64_t best_instruction_set() {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+  return 1 + (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+              __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"));
+#else
+  return 0;
+#endif
+}
+
+// Calls run(kernels, T()) for the dtype of `x`.
+template <class Run>
+void dispatch(const Tensor& x, std::int64_t isa, const Run& run) {
+  STD_TORCH_CHECK(0 <= isa && isa <= best_instruction_set(), "unsupported instruction set");
+#ifdef __x86_64__
+  const InstructionSet& set = isa == 2 ? avx512 : isa == 1 ? avx2 : baseline;
+#else
+  const InstructionSet& set = baseline;
+#endif
+  if (x.numel() == 0) return;
+  x.scalar_type() == torch::headeronly::ScalarType::Double ? run(set.f64, 0.0) : run(set.f32, 0.0f);
+}
+
+// The typed accessors check the dtype.
+template <class T>
+const T* read(const Maybe& tensor) {
+  return tensor ? tensor->const_data_ptr<T>() : nullptr;
+}
+
+template <class T>
+T* write(const Maybe& tensor) {
+  return tensor ? tensor->mutable_data_ptr<T>() : nullptr;
+}
+
+template <class T>
+Samples<T> samples(const Maybe& tensor) {
+  return {read<T>(tensor), tensor ? tensor->stride(0) : 0};
+}
+
+Ramp as_ramp(const Numbers& ramp) { return {ramp.at(0), ramp.at(1), ramp.at(2)}; }
+
+template <class T>
+Cells<T> as_cells(const Tensor& x, const Tensor& table, double scale, double offset) {
+  return {x.const_data_ptr<T>(), x.size(0), x.size(1), table.size(1), table.size(2), scale, offset};
+}
+
+void bias_act(Tensor y, Tensor x, Maybe bias, Maybe grad, std::int64_t run, Numbers ramp,
+              std::int64_t isa) {
+  dispatch(x, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    kernels.bias_act({y.mutable_data_ptr<T>(), x.const_data_ptr<T>(), read<T>(bias), read<T>(grad),
+                      x.numel(), bias ? bias->numel() : 1, run, as_ramp(ramp)});
+  });
+}
+
+void upfirdn2d(Tensor y, Tensor x, Tensor taps, Integers window, bool channels_last,
+               std::int64_t isa) {
+  dispatch(x, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    const Index depth = channels_last ? x.size(1) : 1;
+    kernels.upfirdn2d({y.mutable_data_ptr<T>(), x.const_data_ptr<T>(), taps.const_data_ptr<T>(),
+                       x.size(0) * x.size(1) / depth, depth, x.size(2), x.size(3), y.size(2),
+                       y.size(3), taps.size(0), taps.size(1), window.at(0), window.at(1),
+                       window.at(2), window.at(3), window.at(4), window.at(5)});
+  });
+}
+
+void modulated_conv2d(Maybe y, Maybe projected, Tensor x, Tensor weight, Maybe styles, Maybe scale,
+                      Maybe noise, Maybe bias, Maybe residual, Maybe projection, Integers origin,
+                      Numbers blur, Numbers ramp, std::int64_t isa) {
+  dispatch(x, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    const Tensor& out = y ? *y : projected.value();
+    Conv<T> p = {};
+    p.y = write<T>(y), p.projected = write<T>(projected);
+    p.x = samples<T>(x), p.noise = samples<T>(noise), p.residual = samples<T>(residual);
+    p.weight = weight.const_data_ptr<T>();
+    p.styles = read<T>(styles), p.scale = read<T>(scale), p.bias = read<T>(bias);
+    p.projection = read<T>(projection);
+    p.batch = x.size(0), p.inputs = x.size(1), p.outputs = weight.size(0);
+    p.in_height = x.size(2), p.in_width = x.size(3);
+    p.out_height = out.size(2), p.out_width = out.size(3);
+    p.origin_x = origin.at(0), p.origin_y = origin.at(1);
+    p.upsample = !blur.empty();
+    for (int i = 0; p.upsample && i < 4; ++i)
+      p.blur_x[i] = T(blur.at(i)), p.blur_y[i] = T(blur.at(4 + i));
+    p.ramp = as_ramp(ramp);
+    kernels.modulated_conv2d(p);
+  });
+}
+
+void cell_moments(Tensor moments, Tensor x, Maybe weights, double scale, double offset,
+                  std::int64_t isa) {
+  dispatch(x, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    kernels.cell_moments(as_cells<T>(x, moments, scale, offset), read<T>(weights),
+                         moments.mutable_data_ptr<double>());
+  });
+}
+
+void cell_polynomial(Tensor y, Tensor x, Tensor table, double scale, double offset,
+                     std::int64_t isa) {
+  dispatch(x, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    kernels.cell_polynomial(as_cells<T>(x, table, scale, offset), table.const_data_ptr<double>(),
+                            y.mutable_data_ptr<T>());
+  });
+}
+
+void keyed_noise(Tensor y, Tensor keys, Tensor quantiles, std::int64_t isa) {
+  dispatch(y, isa, [&](const auto& kernels, auto) {
+    kernels.keyed_noise({y.mutable_data_ptr<float>(), keys.const_data_ptr<std::int64_t>(),
+                         quantiles.const_data_ptr<float>(), y.size(0), y.size(2), y.size(3)});
+  });
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY(ganblot_cpu, m) {
+  m.def("best_instruction_set() -> int");
+  m.def("bias_act(Tensor(a!) y, Tensor x, Tensor? bias, Tensor? grad, int run, float[] ramp, "
+        "int isa) -> ()");
+  m.def("upfirdn2d(Tensor(a!) y, Tensor x, Tensor taps, int[] window, bool channels_last, "
+        "int isa) -> ()");
+  m.def("modulated_conv2d(Tensor(a!)? y, Tensor(b!)? projected, Tensor x, Tensor weight, "
+        "Tensor? styles, Tensor? scale, Tensor? noise, Tensor? bias, Tensor? residual, "
+        "Tensor? projection, int[] origin, float[] blur, float[] ramp, int isa) -> ()");
+  m.def("cell_moments(Tensor(a!) moments, Tensor x, Tensor? weights, float scale, float offset, "
+        "int isa) -> ()");
+  m.def("cell_polynomial(Tensor(a!) y, Tensor x, Tensor table, float scale, float offset, "
+        "int isa) -> ()");
+  m.def("keyed_noise(Tensor(a!) y, Tensor keys, Tensor quantiles, int isa) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(ganblot_cpu, CompositeExplicitAutograd, m) {
+  m.impl("best_instruction_set", TORCH_BOX(&best_instruction_set));
+}
+
+STABLE_TORCH_LIBRARY_IMPL(ganblot_cpu, CPU, m) {
+  m.impl("bias_act", TORCH_BOX(&bias_act));
+  m.impl("upfirdn2d", TORCH_BOX(&upfirdn2d));
+  m.impl("modulated_conv2d", TORCH_BOX(&modulated_conv2d));
+  m.impl("cell_moments", TORCH_BOX(&cell_moments));
+  m.impl("cell_polynomial", TORCH_BOX(&cell_polynomial));
+  m.impl("keyed_noise", TORCH_BOX(&keyed_noise));
+}
+
+}  // namespace ganblot

@@ -1,0 +1,46 @@
+// The matrix product at the heart of the convolution: [tiles, inputs] x [inputs, a panel].
+
+constexpr int kPanelVectors = VECTOR_REGISTERS / 8;
+constexpr Index kPanel = kPanelVectors * kLanes;  // output channels computed together
+constexpr Index kRows = 6;                        // with kPanelVectors, 3/4 of the registers
+
+struct Product {
+  Index depth, a_stride, b_stride, c_stride;
+};
+
+// One register tile. Each step also prefetches a line of the next rows of `a`, and one of `ahead`.
+template <int kM, int kVectors>
+INLINE void multiply_tile(const Product& p, const T* a, const T* b, T* c, const T* ahead) {
+  Vec sums[kM][kVectors] = {};
+  const Index a_stride = p.a_stride, b_stride = p.b_stride;
+  for (Index k = 0; k < p.depth; ++k, b += b_stride) {
+    Vec weights[kVectors];
+    UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+    if (kVectors > 1) prefetch(ahead, k * kLine), prefetch(a, kRows * (a_stride + k));
+    UNROLL for (int m = 0; m < kM; ++m) {
+      const Vec value = splat(a[m * a_stride + k]);
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[m][v] += value * weights[v];
+    }
+  }
+  UNROLL for (int m = 0; m < kM; ++m)
+    UNROLL for (int v = 0; v < kVectors; ++v) store(c + m * p.c_stride + v * kLanes, sums[m][v]);
+}
+
+// c = a b for an even number of rows, while fetching the next `b`, which starts at `next_b`.
+template <int kVectors>
+void multiply_rows(const Product& p, Index rows, const T* a, const T* b, T* c, const T* next_b) {
+  for (Index fetched = 0; rows > 0; rows -= kRows, fetched += kLine) {
+    const T* ahead = fetched < p.b_stride ? next_b + fetched * p.depth : b;
+    if (rows >= kRows) multiply_tile<kRows, kVectors>(p, a, b, c, ahead);
+    if (rows == 4) multiply_tile<4, kVectors>(p, a, b, c, ahead);
+    if (rows == 2) multiply_tile<2, kVectors>(p, a, b, c, ahead);
+    a += kRows * p.a_stride, c += kRows * p.c_stride;
+  }
+}
+
+template <int kMost = kPanelVectors>
+auto multiplier_for(Index vectors) {
+  if constexpr (kMost > 1)
+    if (vectors < kMost) return multiplier_for<kMost - 1>(vectors);
+  return &multiply_rows<kMost>;
+}

@@ -1,0 +1,151 @@
+// The two fast algorithms. Along one axis each turns kReads pixels into kInputs values and 3 taps
+// into kWeights, multiplies them in kProducts pairs, and turns the products into output pixels.
+// Product p takes the input kInputOf[p] and the weight min(p, kWeights - 1).
+
+constexpr int kWeights = 6;
+constexpr Index kTileStep = 4;  // input pixels between tiles
+
+struct Tile {
+  Index sample, row, column;
+  bool ends_row, ends_column;
+};
+
+// Applies a 1-D map along both axes of a square.
+template <int kIn, int kOut, void (*kMap)(const Vec*, Vec*), class Read, class Write>
+INLINE void map_square(const Read& read, const Write& write) {
+  Vec half[kOut][kIn], in[kIn], out[kOut];
+  UNROLL for (int i = 0; i < kIn; ++i) {
+    UNROLL for (int j = 0; j < kIn; ++j) in[j] = read(i, j);
+    kMap(in, out);
+    UNROLL for (int j = 0; j < kOut; ++j) half[j][i] = out[j];
+  }
+  UNROLL for (int j = 0; j < kOut; ++j) {
+    kMap(half[j], out);
+    UNROLL for (int i = 0; i < kOut; ++i) write(i, j, out[i]);
+  }
+}
+
+// Winograd's F(4x4, 3x3) on the points 0, 1, -1, 2, -2 and infinity: 36 products in place of 144.
+struct Plain {
+  static constexpr int kReads = 6, kInputs = 6, kProducts = 6;
+  static constexpr int kInputOf[kProducts] = {0, 1, 2, 3, 4, 5};
+  static constexpr bool kOverlaps = false;
+
+  static INLINE void inputs(const Vec* x, Vec* out) {
+    const Vec even1 = x[4] - T(4) * x[2], odd1 = x[3] - T(4) * x[1];
+    const Vec even2 = x[4] - x[2], odd2 = x[3] - x[1];
+    out[0] = even2 + T(4) * (x[0] - x[2]);
+    out[1] = even1 + odd1;
+    out[2] = even1 - odd1;
+    out[3] = even2 + T(2) * odd2;
+    out[4] = even2 - T(2) * odd2;
+    out[5] = x[5] - x[3] - T(4) * odd2;
+  }
+
+  static INLINE void weights(const Vec* w, Vec* out) {
+    const Vec even1 = (w[0] + w[2]) * T(-1. / 6), even2 = w[0] * T(1. / 24) + w[2] * T(1. / 6);
+    out[0] = w[0] * T(0.25);
+    out[1] = even1 - w[1] * T(1. / 6);
+    out[2] = even1 + w[1] * T(1. / 6);
+    out[3] = even2 + w[1] * T(1. / 12);
+    out[4] = even2 - w[1] * T(1. / 12);
+    out[5] = w[2];
+  }
+
+  static INLINE void outputs(const Vec* m, Vec* out) {
+    const Vec even1 = m[1] + m[2], odd1 = m[1] - m[2], even2 = m[3] + m[4], odd2 = m[3] - m[4];
+    out[0] = m[0] + even1 + even2;
+    out[1] = odd1 + T(2) * odd2;
+    out[2] = even1 + T(4) * even2;
+    out[3] = odd1 + T(8) * odd2 + m[5];
+  }
+
+  static Index carry_size(Index) { return 0; }
+
+  static void finish(const Conv<T>&, const Tile& tile, const Vec* products, Index vectors, Vec*,
+                     Patch& patch) {
+    for (Index v = 0; v < vectors; ++v)
+      map_square<6, 4, outputs>(
+          [&](int i, int j) INLINE_LAMBDA { return products[(i * 6 + j) * vectors + v]; },
+          [&](int i, int j, Vec sum) INLINE_LAMBDA { patch.sums[i][j][v] = sum; });
+    patch.top = 4 * tile.row, patch.left = 4 * tile.column;
+    patch.height = patch.width = 4;
+  }
+};
+
+// The stride-2 transposed convolution with its blur: 81 products in place of 144. Along an axis the
+// odd outputs are 4 pixels times the middle tap. The even ones are the product of two polynomials,
+// 4 pixels and the 2 outer taps, found by Toom-Cook on the points 0, infinity, 1, -1 and 2. The 9
+// outputs blur into 12, whose last 4 are carried into the next tile, so no tile is spent on a halo.
+struct Upsampling {
+  static constexpr int kReads = 4, kInputs = 7, kProducts = 9;
+  static constexpr int kInputOf[kProducts] = {0, 3, 4, 5, 6, 0, 1, 2, 3};
+  static constexpr bool kOverlaps = true;
+
+  static INLINE void inputs(const Vec* x, Vec* out) {
+    const Vec even = x[0] + x[2], odd = x[1] + x[3];
+    UNROLL for (int i = 0; i < 4; ++i) out[i] = x[i];
+    out[4] = even + odd;
+    out[5] = even - odd;
+    out[6] = x[0] + T(2) * (x[1] + T(2) * (x[2] + T(2) * x[3]));
+  }
+
+  // The taps are for correlation, so w[2] is the polynomial's constant term.
+  static INLINE void weights(const Vec* w, Vec* out) {
+    out[0] = w[2];
+    out[1] = w[0];
+    out[2] = (w[2] + w[0]) * T(0.5);
+    out[3] = (w[2] - w[0]) * T(0.5);
+    out[4] = (w[2] + T(2) * w[0]) * T(1. / 6);
+    out[5] = w[1];
+  }
+
+  static INLINE void outputs(const Vec* m, const T* blur, Vec* out) {
+    const Vec second = (m[2] + m[3]) - (m[0] + m[1]), odd = m[2] - m[3];
+    const Vec third = m[4] - (m[0] + T(2) * odd + T(4) * second + T(16) * m[1]) * T(1. / 6);
+    const Vec sharp[9] = {m[0], m[5], odd - third, m[6], second, m[7], third, m[8], m[1]};
+    UNROLL for (int i = 0; i < 12; ++i) {
+      const int first = i < 9 ? 0 : i - 8;
+      out[i] = sharp[i - first] * blur[first];
+      UNROLL for (int t = 1; t < 4; ++t)
+        if (t > first && t <= i) out[i] += sharp[i - t] * blur[t];
+    }
+  }
+
+  static INLINE void exchange(Vec* out, Vec* carry, bool continues) {
+    UNROLL for (int i = 0; i < 4; ++i) {
+      if (continues) out[i] += carry[i];
+      carry[i] = out[8 + i];
+    }
+  }
+
+  // Per vector of channels: 4 values for each row of products, and 4 for each output column.
+  static Index carry_size(Index tile_columns) { return 4 * (9 + 8 * tile_columns + 4); }
+
+  static void finish(const Conv<T>& p, const Tile& tile, const Vec* products, Index vectors,
+                     Vec* carries, Patch& patch) {
+    const T across[4] = {p.blur_x[0], p.blur_x[1], p.blur_x[2], p.blur_x[3]};
+    const T down[4] = {p.blur_y[0], p.blur_y[1], p.blur_y[2], p.blur_y[3]};
+    const bool has_left = tile.column > 0, has_above = tile.row > 0;
+    const int width = tile.ends_row ? 12 : 8, height = tile.ends_column ? 12 : 8;
+    Vec* above = carries + 4 * (9 + 8 * tile.column) * vectors;
+    for (Index v = 0; v < vectors; ++v) {
+      Vec half[12][9], in[9], out[12];
+      for (int i = 0; i < 9; ++i) {
+        UNROLL for (int j = 0; j < 9; ++j) in[j] = products[(i * 9 + j) * vectors + v];
+        outputs(in, across, out);
+        exchange(out, carries + 4 * (v * 9 + i), has_left);
+        UNROLL for (int j = 0; j < 12; ++j)
+          if (j < 8 || width > 8) half[j][i] = out[j];
+      }
+      for (int j = 0; j < width; ++j) {
+        outputs(half[j], down, out);
+        exchange(out, above + 4 * (v * width + j), has_above);
+        UNROLL for (int i = 0; i < 12; ++i)
+          if (i < 8 || height > 8) patch.sums[i][j][v] = out[i];
+      }
+    }
+    patch.top = 8 * tile.row - p.origin_y, patch.left = 8 * tile.column - p.origin_x;
+    patch.height = height, patch.width = width;
+  }
+};

@@ -1,0 +1,15 @@
+// Included once per scalar type T, so none of these headers has an include guard.
+// clang-format off
+#include "simd.h"
+#include "bias_act.h"
+#include "upfirdn2d.h"
+#include "histogram.h"
+#include "noise.h"
+#include "conv_gemm.h"
+#include "conv_epilogue.h"
+#include "conv_winograd.h"
+#include "modulated_conv2d.h"
+// clang-format on
+
+constexpr Kernels<T> kKernels = {bias_act,     upfirdn2d,       modulated_conv2d,
+                                 cell_moments, cell_polynomial, keyed_noise};

@@ -1,0 +1,110 @@
+// The kernels' parameters and entry points. Kernels see raw pointers only; binding.cpp has torch.
+#pragma once
+
+// Every standard header that a kernel uses comes first, before an instruction set is switched on.
+// Otherwise the linker could keep an AVX-512 copy of a shared inline function for all callers.
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <vector>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace ganblot {
+
+using Index = std::int64_t;
+
+// clamp(gain * leaky_relu(x, slope), -limit, limit)
+struct Ramp {
+  double slope, gain, limit;
+};
+
+// y = ramp(x + bias[i / run % bias_size]); or, with `grad`, y = grad * the slope at the output x.
+template <class T>
+struct BiasAct {
+  T* y;
+  const T *x, *bias, *grad;
+  Index size, bias_size, run;
+  Ramp ramp;
+};
+
+// Images are [planes, height, width, depth]: depth is 1 for NCHW, or the channels if they are last.
+template <class T>
+struct Upfirdn2d {
+  T* y;
+  const T *x, *taps;
+  Index planes, depth, in_height, in_width, out_height, out_width, taps_height, taps_width;
+  Index up_x, up_y, down_x, down_y, pad_x, pad_y;
+};
+
+// A batch of dense channels-last images. A stride of 0 shares one among the batch.
+template <class T>
+struct Samples {
+  const T* data;
+  Index stride;
+};
+
+// v = ramp(conv(x * styles) * scale + noise + bias) + residual; y = v; projected = v . projection.
+// Every pointer but x and weight may be null.
+template <class T>
+struct Conv {
+  T *y, *projected;
+  Samples<T> x, noise, residual;
+  const T* weight;  // [inputs, 3, 3, outputs], to correlate with
+  const T *styles, *scale, *bias, *projection;
+  Index batch, inputs, outputs, in_height, in_width, out_height, out_width;
+  // Plain: the input position under output (0, 0)'s first tap. Upsampling: the position of output
+  // (0, 0) in the whole stride-2 transposed convolution, convolved with the blur.
+  Index origin_x, origin_y;
+  bool upsample;
+  T blur_x[4], blur_y[4];
+  Ramp ramp;
+};
+
+// Values [rows, length] fall in the cell floor(p) of p = clamp(x * scale + offset, 0, cells - 1).
+template <class T>
+struct Cells {
+  const T* x;
+  Index rows, length, cells, powers;
+  double scale, offset;
+};
+
+struct Noise {
+  float* y;
+  const std::int64_t* keys;  // [batch, 2]
+  const float* quantiles;    // [65536]
+  Index batch, height, width;
+};
+
+template <class T>
+struct Kernels {
+  void (*bias_act)(const BiasAct<T>&);
+  void (*upfirdn2d)(const Upfirdn2d<T>&);
+  void (*modulated_conv2d)(const Conv<T>&);
+  void (*cell_moments)(const Cells<T>&, const T* weights, double* moments);
+  void (*cell_polynomial)(const Cells<T>&, const double* table, T* y);
+  void (*keyed_noise)(const Noise&);
+};
+
+struct InstructionSet {
+  Kernels<float> f32;
+  Kernels<double> f64;
+};
+
+extern const InstructionSet baseline, avx2, avx512;
+
+// What the kernels need from their host.
+
+Index thread_count();
+void parallel_for(Index count, Index grain, void (*body)(const void*, Index, Index), const void*);
+
+// This thread's reusable, 64-byte aligned memory. It lasts until the slot is asked for again.
+enum class Slot { shared_weights, weights, inputs, products, carries, count };
+void* scratch(Slot slot, std::size_t bytes);
+
+}  // namespace ganblot

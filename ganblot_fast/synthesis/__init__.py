@@ -1,0 +1,1 @@
+"""The frozen N×M engine and the data set writer."""

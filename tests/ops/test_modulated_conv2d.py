@@ -1,0 +1,168 @@
+import random
+from unittest import mock
+
+import oracles
+import pytest
+import torch
+import torch.nn.functional as F
+from oracles import LAYOUTS, assert_close, assert_gradchecks, assert_same_derivatives, strided
+
+from ganblot_fast import backend, ops
+from ganblot_fast.ops import cpu_backend
+
+
+def separable_filter(height=4, width=4):
+    """Asymmetric, and exact in every dtype."""
+    return (
+        torch.outer(torch.tensor([1.0, 5, 3, -1])[:height], torch.tensor([2.0, 7, 4, 1])[:width])
+        / 64
+    )
+
+
+def operands(batch, inputs, outputs, height, width, kernel=(3, 3)):
+    x = torch.randn(batch, inputs, height, width)
+    return x, torch.randn(outputs, inputs, *kernel), torch.randn(batch, inputs)
+
+
+def random_case(seed):
+    pick = random.Random(seed)
+    torch.manual_seed(seed)
+    sizes = [pick.randint(1, 3), pick.choice([2, 5, 19]), pick.choice([1, 3, 18])]
+    kernel = pick.choice([(3, 3), (3, 3), (3, 3), (1, 1), (2, 3)])
+    x, weight, styles = operands(*sizes, pick.randint(7, 10), pick.randint(7, 13), kernel)
+    up, down = pick.choice([(1, 1), (1, 1), (2, 1), (2, 1), (1, 2), (2, 2), (3, 1)])
+    padding = [pick.randint(-1, 2) for _ in range(4)]
+    f = pick.choice(
+        [None, separable_filter(), separable_filter(2, 3), torch.randn(4, 3), torch.rand(3)]
+    )
+    settings = (up, down, padding, f, pick.random() < 0.7, pick.random() < 0.5)
+    size = oracles.modulated_conv2d(x, weight, styles, None, *settings).shape[2:]
+    noise = torch.randn(pick.choice([size, (len(x), 1, *size)]))
+    return [
+        strided(x, pick.choice(LAYOUTS)),
+        weight,
+        styles,
+        noise,
+        torch.randn(sizes[2]),
+    ], settings
+
+
+def layer_and_oracle(settings, slope, clamp):
+    def layer(x, weight, styles, noise, bias):
+        epilogue = {"bias": bias, "act": "lrelu", "alpha": slope, "gain": 1.5, "clamp": clamp}
+        return ops.modulated_conv2d(x, weight, styles, noise, *settings, **epilogue)
+
+    def oracle(x, weight, styles, noise, bias):
+        y = oracles.modulated_conv2d(x, weight, styles, noise, *settings) + bias[:, None, None]
+        return (1.5 * F.leaky_relu(y, slope)).clamp(-clamp, clamp)
+
+    return layer, oracle
+
+
+def test_random_cases(any_backend):
+    for seed in range(14 if any_backend == "triton" else 150):
+        inputs, settings = random_case(seed)
+        layer, oracle = layer_and_oracle(settings, 0.3, 3.0)
+        assert_close(layer(*inputs), oracle(*inputs))
+
+
+def test_random_cases_at_every_order(any_backend):
+    for seed in range(4 if any_backend == "triton" else 40):
+        inputs, settings = random_case(seed)
+        # Slope 1 and no clamp: rounding could put a value on the other side of a kink.
+        assert_same_derivatives(*layer_and_oracle(settings, 1, torch.inf), inputs)
+
+
+@pytest.mark.parametrize("up", [1, 2])
+@pytest.mark.parametrize("winograd", [True, False])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (1, 1, 1, 1, 1),
+        (1, 33, 150, 5, 3),  # few tiles: threads share out the panels
+        (1, 20, 35, 45, 70),  # many tiles: threads share out one image
+        (3, 7, 70, 30, 41),
+        (5, 290, 270, 22, 18),  # weights too large to transform all at once
+    ],
+)
+def test_each_algorithm_and_schedule(cpu, sizes, winograd, up):
+    x, weight, styles = operands(*sizes)
+    noise, bias = torch.randn(len(x), 1, sizes[3] * up, sizes[4] * up), torch.randn(sizes[2])
+    layer, oracle = layer_and_oracle((up, 1, [1] * 4, separable_filter(), True, False), 0.2, 4.0)
+    expected = oracle(x, weight, styles, noise, bias)
+    threads = torch.get_num_threads()
+    with (
+        cpu_backend.force(cpu.removeprefix("cpu-"), winograd),
+        mock.patch.object(cpu_backend, "convolve_into", wraps=cpu_backend.convolve_into) as kernel,
+    ):
+        try:
+            for count in (1, 2, 5) if winograd else (threads,):
+                torch.set_num_threads(count)
+                assert_close(layer(x, weight, styles, noise, bias), expected)
+        finally:
+            torch.set_num_threads(threads)
+    assert kernel.call_count == (3 if winograd else 0)
+
+
+@pytest.mark.parametrize("up", [1, 2])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_other_dtypes(cpu, dtype, up):
+    x, weight, styles = operands(2, 19, 21, 9, 6)
+    arguments = (x.to(dtype), weight, styles, None, up, 1, [1] * 4, separable_filter(), True, True)
+    y = ops.modulated_conv2d(*arguments)
+    assert y.dtype == dtype
+    assert_close(y, oracles.modulated_conv2d(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "side", "style", "expected"), [(4, 1, 1000, 2), (512, 3, 100, 67.875), (4, 3, 0, 0)]
+)
+def test_half_precision_does_not_overflow(any_backend, inputs, side, style, expected):
+    ones = torch.ones(1, inputs, side, side).half()
+    y = ops.modulated_conv2d(ones, ones, torch.full((1, inputs), style).half())
+    assert y.item() == pytest.approx(expected, rel=2e-3)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (4, 2), (1, 1)])
+def test_plain_convolution(any_backend, kernel, stride):
+    x, weight, _ = operands(2, 5, 7, 8, 11, (kernel, kernel))
+    assert_same_derivatives(
+        lambda x, weight, bias: ops.conv2d(x, weight, bias, stride, [2, 1]),
+        lambda x, weight, bias: F.conv2d(x, weight, bias, stride, (1, 2)),
+        [x, weight, torch.randn(7)],
+    )
+
+
+def test_an_input_gradient_skips_the_weight_gradient(cpu):
+    x, weight, _ = (tensor.requires_grad_() for tensor in operands(1, 2, 3, 5, 5))
+    with mock.patch("torch.nn.grad.conv2d_weight", wraps=torch.nn.grad.conv2d_weight) as gradient:
+        (grad,) = torch.autograd.grad(ops.conv2d(x, weight).sum(), x, create_graph=True)
+        assert gradient.call_count == 0
+        grad.square().sum().backward()
+        assert gradient.call_count == 1
+
+
+def test_a_weight_changed_through_data_is_seen(cpu):
+    x, weight, _ = operands(1, 4, 4, 6, 6)
+    before = ops.conv2d(x, weight)
+    weight.data *= 2
+    assert_close(ops.conv2d(x, weight), 2 * before)
+
+
+def test_backward_uses_the_backend_of_its_forward():
+    x, weight, _ = operands(1, 2, 3, 5, 5)
+    with backend("cpu"):
+        y = ops.conv2d(x.requires_grad_(), weight)
+    with (
+        backend("reference"),
+        mock.patch.object(cpu_backend, "convolve", wraps=cpu_backend.convolve) as kernel,
+    ):
+        y.sum().backward()
+    assert kernel.call_count == 1
+
+
+@pytest.mark.parametrize(("up", "down"), [(1, 1), (2, 1), (1, 2)])
+def test_gradcheck(fp64_backend, up, down):
+    layer, _ = layer_and_oracle((up, down, [1] * 4, separable_filter(), True, False), 0.2, 2.0)
+    noise = torch.randn(2 * up // down, 4 * up // down)
+    assert_gradchecks(layer, *operands(2, 2, 2, 2, 4), noise, torch.randn(2))

@@ -103,7 +103,7 @@ def _band_rows(cells: np.ndarray) -> Iterator[Box]:
         row = int(score.argmax())
         score[max(0, row - _CROP_ROWS * 3 // 4) : row + _CROP_ROWS * 3 // 4] = 0
         rows = _window(row, _CROP_ROWS, 0, height)
-        columns = _lane_columns(evidence[rows].max(axis=0), off_membrane[rows].any(axis=0))
+        columns = _lane_columns(evidence[rows].max(axis=0), off_membrane[rows].max(axis=0))
         if columns is not None:
             found = True
             yield rows, columns

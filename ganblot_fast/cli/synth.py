@@ -26,12 +26,13 @@ def synth(
     """Make a synthetic blot for every pair of a mask and a style."""
     from ganblot_fast.synthesis.dataset import write_dataset
     from ganblot_fast.synthesis.ganblot import GanBlot
+    from ganblot_fast.synthesis.job import Job
 
     model = GanBlot.load(checkpoint)
-    summary = write_dataset(model, masks, styles, out, seed)
-    state = "already holds these" if summary.was_complete else "now holds"
+    job = Job.read(model, masks, styles, seed)
+    verb = "now holds" if write_dataset(model, job, out) else "already holds"
+    rows, columns = len(job.mask_names), len(job.style_names)
     typer.echo(
-        f"{out} {state} {summary.masks} masks × {summary.styles} styles = "
-        f"{summary.masks * summary.styles} images, made with {checkpoint or 'the bundled model'}. "
-        f"Look at {out / 'sheet.png'}."
+        f"{out} {verb} {rows} × {columns} = {rows * columns} images (masks × styles), made with "
+        f"{checkpoint or 'the bundled model'}. Look at {out / 'sheet.png'}."
     )

@@ -1,0 +1,115 @@
+"""One contestant, living in a process of its own so that it shares no threads, heap or peak."""
+
+import ctypes
+import gc
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from baselines import BASELINES
+from workload import Workload
+
+from ganblot_fast import GanBlot, backend
+from ganblot_fast.synthesis.dataset import write_dataset
+from ganblot_fast.synthesis.engine import Engine
+from ganblot_fast.synthesis.job import Job
+
+_current: "Contestant"
+
+
+def start(name: str, workload: Workload, threads: int) -> None:
+    global _current
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(threads)
+    _current = Contestant(name, workload)
+
+
+def call(method: str, *arguments: Any) -> Any:
+    # Forced for ours, so that a missing library cannot be timed in place of the kernels.
+    forced = isinstance(_current.engine, Engine) and _current.engine.device.type == "cpu"
+    with backend("cpu" if forced else "auto"):
+        return getattr(_current, method)(*arguments)
+
+
+class Contestant:
+    def __init__(self, name: str, workload: Workload) -> None:
+        self.workload = workload
+        self.masks = [torch.from_numpy(mask) for mask in workload.layouts()]
+        self.codes = workload.codes()
+        torch.backends.cudnn.allow_tf32 = False
+        self.engine: Any = BASELINES.get(name, Engine)(workload.model().to(workload.device))
+        self.model = GanBlot(self.engine, self.codes, "random weights")
+
+    def tune(self) -> tuple[dict[str, int], float]:
+        """Keep a baseline's fastest setting. Returns it, and the seconds spent compiling."""
+        if isinstance(self.engine, Engine):
+            return {}, 0.0
+        timings, compiling = [], 0.0
+        for setting in self.engine.settings(self.workload.styles):
+            self.engine.setting = setting
+            compiling += _seconds(lambda: self._render(1))
+            samples = [_seconds(lambda: self._render(1))]
+            while sum(samples) < 0.5:
+                samples.append(_seconds(lambda: self._render(1)))
+            timings.append((min(samples), setting))
+        self.engine.setting = min(timings, key=lambda timing: timing[0])[1]
+        return self.engine.setting, compiling
+
+    def outputs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The last mask in every style, as floats and as grey levels."""
+        styles, keys = (
+            self.engine.encode_styles(self.codes),
+            self.workload.keys(len(self.masks) - 1),
+        )
+        exact, grey = (self.engine.render(self.masks[-1], styles, keys, q) for q in (False, True))
+        return exact.cpu().numpy(), grey.cpu().numpy()
+
+    def time_engine(self) -> float:
+        return _seconds(lambda: self._render(len(self.masks)))
+
+    def load_clip(self) -> None:
+        self.model.style_encoder([torch.zeros(1, 64, 256, device=self.engine.device)])
+
+    def time_files(self, inputs: Path) -> float:
+        def run() -> None:
+            job = Job.read(self.model, inputs / "masks", inputs / "styles", 0)
+            write_dataset(self.model, job, Path(out))
+
+        with TemporaryDirectory() as out:
+            return _seconds(run)
+
+    def reset_peak(self) -> None:
+        """Forget set-up, and the batch sizes that were tried and dropped."""
+        gc.collect()
+        if self.engine.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        elif sys.platform == "linux":
+            ctypes.CDLL(None).malloc_trim(0)
+            Path("/proc/self/clear_refs").write_text("5")
+
+    def peak_megabytes(self) -> float | None:
+        if self.engine.device.type == "cuda":
+            return torch.cuda.max_memory_allocated() / 1e6
+        if sys.platform != "linux":
+            return None
+        return (
+            int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1.024e-3
+        )
+
+    def _render(self, masks: int) -> None:
+        styles = self.engine.encode_styles(self.codes)
+        for index in range(masks):
+            self.engine.render(self.masks[index], styles, self.workload.keys(index)).cpu()
+
+
+def _seconds(run: Callable[[], None]) -> float:
+    begin = time.perf_counter()
+    run()
+    return time.perf_counter() - begin

@@ -130,7 +130,8 @@ def convolve(
         )
         tiles = triton.cdiv(area, tiling.pixels) * triton.cdiv(len(taps), tiling.filters)
         kernel = convolution_kernels.modulated_conv2d
-        _launch(kernel, y, len(y) * tiles, arguments, num_warps=tiling.warps)
+        # Given no limit, ptxas may aim lower than it has to, and spill.
+        _launch(kernel, y, len(y) * tiles, arguments, num_warps=tiling.warps, maxnreg=255)
     return y
 
 

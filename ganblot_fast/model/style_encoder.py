@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.config import Config
 
+_HUE_TURN = 2.2  # Radians from mid grey to white. Under π, so that black and white stay apart.
+
 
 def fold_to_square(image: Tensor, side: int) -> Tensor:
     """[1, H, W] as [1, side, side]: a wide strip is cut into pieces that are stacked.
@@ -20,6 +22,16 @@ def fold_to_square(image: Tensor, side: int) -> Tensor:
     size = (math.ceil(side / rows), side * rows)
     strip = F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
     return torch.cat(strip.chunk(rows, dim=2), dim=1)[:, :side]
+
+
+def tint_by_grey(images: Tensor) -> Tensor:
+    """[N, 1, H, W] in colour [N, 3, H, W], with the median grey replaced by a hue that names it.
+
+    CLIP is nearly blind to brightness but tells hues apart well.
+    """
+    grey = images.detach().flatten(1).median(1).values.view(-1, 1, 1, 1)
+    phases = torch.arange(3, device=images.device).view(3, 1, 1) * (2 * math.pi / 3)
+    return images - grey + torch.cos(_HUE_TURN * grey + phases)
 
 
 class StyleEncoder(nn.Module):
@@ -45,4 +57,4 @@ class StyleEncoder(nn.Module):
 
     def forward(self, images: Sequence[Tensor] | Tensor) -> Tensor:
         squares = torch.stack([fold_to_square(image, self.side) for image in images])
-        return self.visual(((squares + 1) / 2 - self.mean) / self.deviation)
+        return self.visual(((tint_by_grey(squares) + 1) / 2 - self.mean) / self.deviation)

@@ -1,0 +1,48 @@
+"""Vary a whole strip, so that a few dozen strips give thousands of styles."""
+
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from ganblot_fast.data.corpus import Sample
+from ganblot_fast.training.settings import WINDOW_UNIT
+
+_BACKGROUND_GREYS = (35, 255)
+
+
+def augment(strip: Sample, rng: np.random.Generator) -> Sample:
+    """A flipped, trimmed, stretched and re-exposed copy."""
+    image, mask = _reshape(strip.image, strip.mask, rng)
+    return replace(strip, image=_expose(image, rng), mask=mask)
+
+
+def _reshape(
+    image: np.ndarray, mask: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    height, width = image.shape
+    kept = width * rng.uniform(0.5, 1)
+    left = rng.uniform(0, width - kept)
+    scale = np.exp(rng.uniform(-0.3, 0.3))
+    stretched = (kept * scale, height * scale * np.exp(rng.uniform(-0.2, 0.2)))
+    new_width, new_height = (max(WINDOW_UNIT, round(side)) for side in stretched)
+    flips = [axis for axis, odds in enumerate((0.2, 0.5)) if rng.random() < odds]
+
+    def transform(pixels: np.ndarray) -> np.ndarray:
+        resized = Image.fromarray(pixels.astype(np.float32)).resize(
+            (new_width, new_height), Image.Resampling.BICUBIC, (left, 0, left + kept, height)
+        )
+        return np.flip(np.asarray(resized), tuple(flips))
+
+    return transform(image), transform(mask) > 0.5
+
+
+def _expose(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Move the background to any grey, so that the grey level says nothing about the strip."""
+    relative = (image.clip(0) / max(np.median(image), 1)) ** np.exp(rng.uniform(-0.3, 0.8))
+    keeps_grey = rng.random() < 0.25
+    background = np.median(image) if keeps_grey else rng.uniform(*_BACKGROUND_GREYS)
+    exposed = background * (1 + (relative - 1) * rng.uniform(0.8, 1.15))
+    # Resampling smooths the sensor's grain away.
+    exposed += rng.normal(0, min(rng.exponential(1.0), 4), image.shape)
+    return np.rint(exposed.clip(0, 255)).astype(np.uint8)

@@ -1,0 +1,31 @@
+"""The sample sheet that shows how a run is doing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ganblot_fast.data.layouts import draw_layouts
+from ganblot_fast.data.sheet import grid_sheet
+from ganblot_fast.model.pixels import to_grey
+from ganblot_fast.model.synthesizer import Synthesizer
+
+_HEIGHT, _WIDTH = 64, 256
+
+
+@torch.no_grad()
+def sample_sheet(
+    synthesizer: Synthesizer, styles: Sequence[np.ndarray], codes: Tensor
+) -> Image.Image:
+    """Styles down the side and masks along the top, with the same noise every time."""
+    layouts = [*draw_layouts(3, _HEIGHT, _WIDTH), np.zeros((_HEIGHT, _WIDTH), bool)]
+    masks = torch.tensor(np.stack(layouts))[:, None].float()
+    rows: list[Sequence[np.ndarray | None]] = [[None, *layouts]]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        for style, code in zip(styles, codes, strict=True):
+            images = to_grey(synthesizer(masks, code.expand(len(masks), -1)))
+            rows.append([style, *images[:, 0].numpy()])
+    return grid_sheet(rows, max_cell=(_WIDTH, _HEIGHT))

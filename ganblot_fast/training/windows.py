@@ -1,0 +1,67 @@
+"""Cut training batches out of the strips."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganblot_fast.data.corpus import Sample
+from ganblot_fast.model.pixels import from_grey
+from ganblot_fast.training.settings import WINDOW_UNIT
+from ganblot_fast.training.styles import StylePool
+
+# With one shape the synthesizer would lean on its distance to the borders, and fail at other sizes.
+_ASPECTS = (0.5, 1.2, 2, 2, 3.3, 7)
+_EMPTY_SHARE = 0.15
+_TRIES = 6
+
+
+class Windows(NamedTuple):
+    images: Tensor  # [N, 1, H, W]
+    masks: Tensor  # [N, 1, H, W]
+    codes: Tensor  # [N, code_size], of the whole strips
+
+
+class WindowSampler:
+    """Windows lie wholly inside their strips, so nothing is ever padded."""
+
+    def __init__(self, pool: StylePool, crop_size: int, rng: np.random.Generator) -> None:
+        self.pool, self.crop_size, self.rng = pool, crop_size, rng
+        self.sizes = np.array([strip.image.shape for strip in pool.strips])
+
+    def draw(self, batch: int) -> tuple[Windows, Windows]:
+        """Mask-image pairs, and as many style references of the same shape."""
+        shape = self._shape()
+        large_enough = np.flatnonzero((self.sizes >= shape).all(axis=1))
+        pairs, styles = (self._cut(self.rng.choice(large_enough, batch), shape) for _ in range(2))
+        return pairs, styles
+
+    def _shape(self) -> tuple[int, int]:
+        """A random shape, shrunk to fit a random strip so that small strips have their turn."""
+        most_rows, most_columns = self.rng.choice(self.sizes)
+        height = _side(self.crop_size / math.sqrt(self.rng.choice(_ASPECTS)), most_rows)
+        return height, _side(self.crop_size**2 / height, most_columns)
+
+    def _cut(self, positions: np.ndarray, shape: tuple[int, int]) -> Windows:
+        strips = [self.pool.strips[position] for position in positions]
+        placed = [(strip, self._box(strip, shape)) for strip in strips]
+        images = torch.tensor(np.stack([strip.image[box] for strip, box in placed]))
+        masks = torch.tensor(np.stack([strip.mask[box] for strip, box in placed]))
+        return Windows(
+            from_grey(images[:, None]), masks[:, None].float(), self.pool.codes[positions.tolist()]
+        )
+
+    def _box(self, strip: Sample, shape: tuple[int, int]) -> tuple[slice, slice]:
+        wants_bands = self.rng.random() >= _EMPTY_SHARE
+        for _ in range(_TRIES):
+            top, left = self.rng.integers(np.subtract(strip.image.shape, shape), endpoint=True)
+            box = slice(top, top + shape[0]), slice(left, left + shape[1])
+            if strip.mask[box].any() == wants_bands:
+                break
+        return box
+
+
+def _side(wanted: float, most: int) -> int:
+    return WINDOW_UNIT * int(np.clip(round(wanted / WINDOW_UNIT), 1, most // WINDOW_UNIT))

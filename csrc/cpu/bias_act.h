@@ -1,29 +1,32 @@
 // Bias, leaky ReLU, gain and clamp in one pass, and the matching masked scale of a gradient.
 
+// The gain is positive unless the slope is 1, so it can come first, folded into other factors.
 struct VecRamp {
-  Vec negative_gain, gain, limit;
+  Vec slope, gain, limit;
+  bool clamps;
 
   explicit VecRamp(const Ramp& ramp)
-      : negative_gain(splat(T(ramp.slope * ramp.gain))),
+      : slope(splat(T(ramp.slope))),
         gain(splat(T(ramp.gain))),
-        limit(splat(T(ramp.limit))) {}
+        limit(splat(T(ramp.limit))),
+        clamps(std::isfinite(ramp.limit)) {}
 
   // Comparisons are written so that NaN stays NaN.
-  INLINE Vec operator()(Vec x) const {
-    x *= x < 0 ? negative_gain : gain;
+  INLINE Vec after_gain(Vec x) const {
+    x = x < 0 ? x * slope : x;
+    if (__builtin_expect(!clamps, 1)) return x;
     x = x > limit ? limit : x;
     return x < -limit ? -limit : x;
   }
 };
 
 void masked_scale(const BiasAct<T>& p) {
-  const bool clamps = std::isfinite(p.ramp.limit);
   parallel(p.size, kGrain, [&](Index begin, Index end) {
     const VecRamp ramp(p.ramp);
     for (Index i = begin; i < end; i += kLanes) {
       const Vec y = load(p.x + i, end - i);
-      Vec grad = load(p.grad + i, end - i) * (y > 0 ? ramp.gain : ramp.negative_gain);
-      if (clamps) grad = (y < 0 ? -y : y) < ramp.limit ? grad : Vec{};
+      Vec grad = load(p.grad + i, end - i) * (y > 0 ? ramp.gain : ramp.gain * ramp.slope);
+      if (ramp.clamps) grad = (y < 0 ? -y : y) < ramp.limit ? grad : Vec{};
       store(p.y + i, grad, end - i);
     }
   });
@@ -47,7 +50,7 @@ void bias_act(const BiasAct<T>& p) {
       T* y = p.y + at;
       for (Index i = 0; i < count; i += kLanes) {
         const Vec sum = load(x + i, count - i) + (bias ? load(bias + i, count - i) : constant);
-        store(y + i, ramp(sum < lowest ? lowest : sum), count - i);
+        store(y + i, ramp.after_gain((sum < lowest ? lowest : sum) * ramp.gain), count - i);
       }
       at += count;
       if (++which == p.bias_size) which = 0;

@@ -21,8 +21,8 @@ void write_patch(const Conv<T>& p, const Panel& panel, const Patch& patch) {
   UNROLL for (int v = 0; v < kVectors; ++v) {
     const Index at = v * kLanes;
     left[v] = kWhole || v + 1 < kVectors ? kLanes : panel.count - at;
-    scale[v] = p.scale ? load(p.scale + channel + at, left[v]) : splat(1);
-    bias[v] = p.bias ? load(p.bias + panel.first + at, left[v]) : Vec{};
+    scale[v] = p.scale ? load(p.scale + channel + at, left[v]) * ramp.gain : ramp.gain;
+    bias[v] = p.bias ? load(p.bias + panel.first + at, left[v]) * ramp.gain : Vec{};
     projection[v] = p.projection ? load(p.projection + channel + at, left[v]) : Vec{};
   }
   const Index pixels = p.out_height * p.out_width;
@@ -32,17 +32,18 @@ void write_patch(const Conv<T>& p, const Panel& panel, const Patch& patch) {
   T* y = p.y ? p.y + patch.sample * pixels * outputs + panel.first : nullptr;
   T* projected = panel.projected ? panel.projected + patch.sample * pixels : nullptr;
 
-  const Index rows = std::min(patch.height, p.out_height - patch.top);
-  const Index columns = std::min(patch.width, p.out_width - patch.left);
-  for (Index i = std::max<Index>(0, -patch.top); i < rows; ++i) {
-    const Index row = (patch.top + i) * p.out_width + patch.left;
-    for (Index j = std::max<Index>(0, -patch.left); j < columns; ++j) {
+  const Index top = patch.top, first = patch.left, width = p.out_width;
+  const Index rows = std::min(patch.height, p.out_height - top);
+  const Index columns = std::min(patch.width, width - first);
+  for (Index i = std::max<Index>(0, -top); i < rows; ++i) {
+    const Index row = (top + i) * width + first;
+    for (Index j = std::max<Index>(0, -first); j < columns; ++j) {
       const Index pixel = row + j;
       const Vec grain = splat(noise ? noise[pixel] : 0);
       Vec dot = {};
       UNROLL for (int v = 0; v < kVectors; ++v) {
         const Index at = pixel * outputs + v * kLanes;
-        Vec value = ramp(patch.sums[i][j][v] * scale[v] + (grain + bias[v]));
+        Vec value = ramp.after_gain(patch.sums[i][j][v] * scale[v] + (grain * ramp.gain + bias[v]));
         if (residual) value += load(residual + at, left[v]);
         if (y) store(y + at, value, left[v]);
         dot += value * projection[v];

@@ -4,8 +4,42 @@ constexpr int kPanelVectors = VECTOR_REGISTERS / 8;
 constexpr Index kPanel = kPanelVectors * kLanes;  // output channels computed together
 constexpr Index kRows = 6;                        // with kPanelVectors, 3/4 of the registers
 
+// Memory that the transforms will soon touch. They would wait for it, but the product leaves the
+// memory bus idle, so it fetches a few lines with each register tile.
+class Lookahead {
+ public:
+  void clear() { spans.clear(), next = 0, lines = 0; }
+
+  void add(const T* begin, Index size) {
+    spans.push_back({begin, 0, size});
+    lines += ceil_div(size, kLine);
+  }
+
+  void spread_over(Index calls) { lines_per_call = ceil_div(lines, calls); }
+
+  INLINE void fetch() {
+    for (Index left = lines_per_call; left > 0 && next < spans.size();) {
+      Span& span = spans[next];
+      Index at = span.done;
+      for (; at < span.size && left > 0; at += kLine, --left) prefetch(span.begin, at);
+      span.done = at;
+      next += at >= span.size;
+    }
+  }
+
+ private:
+  struct Span {
+    const T* begin;
+    Index done, size;
+  };
+  std::vector<Span> spans;
+  std::size_t next = 0;
+  Index lines = 0, lines_per_call = 0;
+};
+
 struct Product {
   Index depth, a_stride, b_stride, c_stride;
+  Lookahead& lookahead;
 };
 
 // One register tile. Each step also prefetches a line of the next rows of `a`, and one of `ahead`.
@@ -31,6 +65,7 @@ template <int kVectors>
 void multiply_rows(const Product& p, Index rows, const T* a, const T* b, T* c, const T* next_b) {
   for (Index fetched = 0; rows > 0; rows -= kRows, fetched += kLine) {
     const T* ahead = fetched < p.b_stride ? next_b + fetched * p.depth : b;
+    p.lookahead.fetch();
     if (rows >= kRows) multiply_tile<kRows, kVectors>(p, a, b, c, ahead);
     if (rows == 4) multiply_tile<4, kVectors>(p, a, b, c, ahead);
     if (rows == 2) multiply_tile<2, kVectors>(p, a, b, c, ahead);

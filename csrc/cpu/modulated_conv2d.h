@@ -6,6 +6,7 @@
 constexpr Index kSharedWeightBytes = 10 << 20;
 constexpr Index kSharedBlockBytes = 384 << 10;  // a block's inputs and products, to fit in L2
 constexpr Index kPrivateBlockBytes = 10 << 20;  // large, to spread the cost of the weights
+constexpr Index kFewestTiles = 24;
 
 template <class Scheme>
 class TiledConv {
@@ -25,7 +26,7 @@ class TiledConv {
     shares_weights = Index(panels * panel_size * sizeof(T)) <= kSharedWeightBytes &&
                      (tiles > 64 || tiles > private_block);
     const Index bytes = input_bytes + kProductPlanes * pitch * sizeof(T);
-    block = shares_weights ? std::clamp<Index>(kSharedBlockBytes / bytes, 24, 96)
+    block = shares_weights ? std::clamp<Index>(kSharedBlockBytes / bytes, kFewestTiles, 96)
                            : std::min<Index>(private_block, 132);
     block -= block % kRows;
     divide_work();
@@ -151,10 +152,39 @@ class TiledConv {
     }
   }
 
+  // The pixels under `count` tiles, each of which covers `side` pixels every `step` from an origin.
+  void look_ahead(Lookahead& lookahead, Index first, Index count, Samples<T> images, Index height,
+                  Index width, Index channels, Index step, Index side, Index origin_y,
+                  Index origin_x) const {
+    for (Index run; images.data && count > 0; first += run, count -= run) {
+      const Tile tile = tile_at(first);
+      run = std::min(count, tile_columns - tile.column);
+      const Index top = tile.row * step + origin_y, left = tile.column * step + origin_x;
+      const Index from = std::max<Index>(left, 0);
+      const Index pixels = std::min(left + (run - 1) * step + side, width) - from;
+      const T* image = images.data + tile.sample * images.stride;
+      for (Index y = std::max<Index>(top, 0); pixels > 0 && y < std::min(top + side, height); ++y)
+        lookahead.add(image + (y * width + from) * channels, pixels * channels);
+    }
+  }
+
+  // What the block writes, then what the next block reads.
+  void plan_lookahead(Lookahead& lookahead, Index first, Index count, Index next_count) const {
+    constexpr bool kUp = Scheme::kOverlaps;
+    constexpr Index kSide = kUp ? 2 * kTileStep : kTileStep;
+    lookahead.clear();
+    if (groups == 1)  // otherwise the same lines' neighbours belong to another thread
+      for (Samples<T> images : {p.residual, Samples<T>{p.y, p.out_height * p.out_width * p.outputs}})
+        look_ahead(lookahead, first, count, images, p.out_height, p.out_width, p.outputs, kSide,
+                   kSide, kUp ? -p.origin_y : 0, kUp ? -p.origin_x : 0);
+    look_ahead(lookahead, first + count, next_count, p.x, p.in_height, p.in_width, p.inputs,
+               kTileStep, kReads, kUp ? 0 : p.origin_y, kUp ? 0 : p.origin_x);
+  }
+
   // Products come out as [tile, product, vectors], so that finishing a tile reads them in order.
   void multiply(const T* inputs, Index plane, Index rows, const T* weights, const T* next_panel,
-                Index vectors, T* products) const {
-    const Product shape = {p.inputs, depth, pitch, kProductPlanes * vectors * kLanes};
+                Index vectors, T* products, Lookahead& lookahead) const {
+    const Product shape = {p.inputs, depth, pitch, kProductPlanes * vectors * kLanes, lookahead};
     const auto multiply_rows = multiplier_for(vectors);
     constexpr int kLast = kWeights - 1;
     for (int w = 0; w < kWeights * kWeights; ++w, weights += weight_stride) {
@@ -182,6 +212,7 @@ class TiledConv {
     T* own_weights = shared_weights ? nullptr : scratch_for(Slot::weights, panel_size);
     Vec* carries = scratch_for<Vec>(Slot::carries, (end_panel - first_panel) * carry_size);
     Patch patch;
+    Lookahead lookahead;
     for (Index first = begin; first < end; first += step) {
       const Index count = std::min(step, end - first);
       const Tile first_tile = tile_at(first);
@@ -191,6 +222,8 @@ class TiledConv {
       if (count % 2)  // the product takes rows in pairs
         for (Index i = 0; i < kInputPlanes; ++i)
           std::fill_n(inputs + i * plane + count * depth, depth, T(0));
+      plan_lookahead(lookahead, first, count, std::min(step, end - first - count));
+      lookahead.spread_over((end_panel - first_panel) * kProductPlanes * ceil_div(count, kRows));
 
       for (Index index = first_panel; index < end_panel; ++index) {
         const Panel panel = {index * kPanel, std::min(kPanel, p.outputs - index * kPanel), projected};
@@ -203,7 +236,7 @@ class TiledConv {
           for (Index input = 0; input < p.inputs; ++input)
             transform_weights(index, input, own_weights);
         }
-        multiply(inputs, plane, round_up(count, 2), weights, next, vectors, products);
+        multiply(inputs, plane, round_up(count, 2), weights, next, vectors, products, lookahead);
 
         const auto write_patch = patch_writer_for(panel.count);
         tile = first_tile;

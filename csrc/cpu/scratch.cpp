@@ -1,13 +1,10 @@
 // Per-thread working memory, kept between calls because fresh pages cost more than the kernels.
+#include <sys/mman.h>
+
 #include <cstdlib>
-#include <memory>
 #include <new>
 
 #include "kernels.h"
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 namespace ganblot {
 namespace {
@@ -19,29 +16,46 @@ constexpr bool kExactSizes = false;
 #endif
 constexpr std::size_t kHugePage = 2 << 20;
 
-struct Buffer {
-  std::unique_ptr<void, decltype(&std::free)> data{nullptr, &std::free};
-  std::size_t bytes = 0;
+class Buffer {
+ public:
+  ~Buffer() { release(); }
+
+  void* at_least(std::size_t bytes) {
+    if (bytes <= size && !kExactSizes) return data;
+    release();
+    if (bytes < kHugePage / 8 || kExactSizes) {
+      if (posix_memalign(&data, 64, bytes) != 0) throw std::bad_alloc();
+    } else {
+      // Mapped afresh, since memory that the heap has used before stays in small pages.
+      bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
+      void* pages = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (pages == MAP_FAILED) throw std::bad_alloc();
+      mapping = pages;
+      data = static_cast<char*>(pages) + -reinterpret_cast<std::uintptr_t>(pages) % kHugePage;
+#ifdef MADV_HUGEPAGE
+      madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+    }
+    size = bytes;
+    return data;
+  }
+
+ private:
+  void release() {
+    mapping ? void(munmap(mapping, size + kHugePage)) : std::free(data);
+    mapping = data = nullptr, size = 0;
+  }
+
+  void *mapping = nullptr, *data = nullptr;
+  std::size_t size = 0;
 };
 
 }  // namespace
 
 void* scratch(Slot slot, std::size_t bytes) {
   thread_local Buffer buffers[int(Slot::count)];
-  Buffer& buffer = buffers[int(slot)];
-  if (bytes > buffer.bytes || kExactSizes) {
-    buffer = Buffer();
-    const bool huge = bytes >= kHugePage / 4 && !kExactSizes;
-    if (huge) bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
-    void* data = nullptr;
-    if (posix_memalign(&data, huge ? kHugePage : 64, bytes) != 0) throw std::bad_alloc();
-#ifdef __linux__
-    if (huge) madvise(data, bytes, MADV_HUGEPAGE);
-#endif
-    buffer.data.reset(data);
-    buffer.bytes = bytes;
-  }
-  return buffer.data.get();
+  return buffers[int(slot)].at_least(bytes);
 }
 
 }  // namespace ganblot

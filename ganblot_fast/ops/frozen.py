@@ -1,11 +1,12 @@
 """Convolutions whose weights no longer change, writing into memory that is used again."""
 
 import math
+import mmap
 import threading
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,14 @@ class Result(NamedTuple):
     projected: Tensor  # the features' dot product with the projection, [N, 1, H, W]
 
 
+def _huge_pages(size: int) -> Tensor:
+    """fp32 memory in huge pages where the system has them: tiles stride across many small ones."""
+    pages = mmap.mmap(-1, 4 * size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(pages, dtype=torch.float32)
+
+
 class Workspace(threading.local):
     """Each thread's named buffers. On a CPU, fresh pages cost more than filling them."""
 
@@ -36,10 +45,7 @@ class Workspace(threading.local):
         batch, channels, height, width = shape
         size = math.prod(shape)
         if name not in self._buffers or len(self._buffers[name]) < size:
-            self._buffers.pop(name, None)
-            # NumPy asks for huge pages, which torch does not.
-            memory = torch.from_numpy(np.empty(size + 16, np.float32))
-            self._buffers[name] = memory[-memory.data_ptr() % 64 // 4 :]
+            self._buffers[name] = _huge_pages(size)
         return self._buffers[name][:size].view(batch, height, width, channels).permute(0, 3, 1, 2)
 
 
@@ -49,11 +55,12 @@ class FrozenConv:
     def __init__(
         self, weight: Tensor, bias: Tensor, blur: Tensor | None, memory: Workspace
     ) -> None:
-        self.weight = (
-            cpu_backend.pack_weight(weight)
-            if dispatch.select(weight) is cpu_backend
-            else weight.contiguous(memory_format=torch.channels_last)
-        )
+        if dispatch.select(weight) is cpu_backend:
+            packed = cpu_backend.pack_weight(weight)
+            pages = _huge_pages(weight.numel())
+            self.weight = pages.as_strided(packed.shape, packed.stride()).copy_(packed)
+        else:
+            self.weight = weight.clone(memory_format=torch.channels_last)
         self.bias, self.memory = bias.clone(), memory
         self.window, self.blur, self.up_blur = Window(padding=(1, 1, 1, 1)), None, None
         if blur is not None:

@@ -9,7 +9,8 @@ struct Patch {
 
 struct Panel {
   Index first, count;  // output channels
-  T* projected;        // where this panel's share of the projection is added
+  T* projected;        // where this panel's share of the projection goes
+  bool follows;        // whether an earlier panel's share is there already
 };
 
 template <int kVectors, bool kWhole>
@@ -32,6 +33,7 @@ void write_patch(const Conv<T>& p, const Panel& panel, const Patch& patch) {
   T* y = p.y ? p.y + patch.sample * pixels * outputs + panel.first : nullptr;
   T* projected = panel.projected ? panel.projected + patch.sample * pixels : nullptr;
 
+  const bool follows = panel.follows;
   const Index top = patch.top, first = patch.left, width = p.out_width;
   const Index rows = std::min(patch.height, p.out_height - top);
   const Index columns = std::min(patch.width, width - first);
@@ -48,7 +50,7 @@ void write_patch(const Conv<T>& p, const Panel& panel, const Patch& patch) {
         if (y) store(y + at, value, left[v]);
         dot += value * projection[v];
       }
-      if (projected) projected[pixel] += sum_lanes<VECTOR_BYTES>(dot);
+      if (projected) projected[pixel] = sum_lanes<VECTOR_BYTES>(dot) + (follows ? projected[pixel] : 0);
     }
   }
 }

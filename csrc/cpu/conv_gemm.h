@@ -15,17 +15,22 @@ class Lookahead {
     lines += ceil_div(size, kLine);
   }
 
-  void spread_over(Index calls) { lines_per_call = ceil_div(lines, calls); }
-
-  INLINE void fetch() {
-    for (Index left = lines_per_call; left > 0 && next < spans.size();) {
-      Span& span = spans[next];
-      Index at = span.done;
-      for (; at < span.size && left > 0; at += kLine, --left) prefetch(span.begin, at);
-      span.done = at;
-      next += at >= span.size;
-    }
+  // Each of `calls` takes one piece, and a span's last piece may be short.
+  void spread_over(Index calls, Index steps) {
+    const Index pieces = std::max<Index>(calls - spans.size(), 1);
+    pace = std::min(ceil_div(lines * kLine, pieces * steps), kLine), piece = pace * steps;
   }
+
+  // Where to start fetching, `pace` values a step; `idle` once all is done.
+  INLINE const T* take(const T* idle) {
+    if (next == spans.size()) return idle;
+    Span& span = spans[next];
+    const T* begin = span.begin + span.done;
+    next += (span.done += piece) >= span.size;
+    return begin;
+  }
+
+  Index pace = 0;
 
  private:
   struct Span {
@@ -34,7 +39,7 @@ class Lookahead {
   };
   std::vector<Span> spans;
   std::size_t next = 0;
-  Index lines = 0, lines_per_call = 0;
+  Index lines = 0, piece = 0;
 };
 
 struct Product {
@@ -42,14 +47,16 @@ struct Product {
   Lookahead& lookahead;
 };
 
-// One register tile. Each step also prefetches a line of the next rows of `a`, and one of `ahead`.
+// One register tile. Each step also prefetches some of the lookahead, `ahead` and the next rows of `a`.
 template <int kM, int kVectors>
 INLINE void multiply_tile(const Product& p, const T* a, const T* b, T* c, const T* ahead) {
   Vec sums[kM][kVectors] = {};
-  const Index a_stride = p.a_stride, b_stride = p.b_stride;
+  const Index a_stride = p.a_stride, b_stride = p.b_stride, pace = p.lookahead.pace;
+  const T* later = p.lookahead.take(b);
   for (Index k = 0; k < p.depth; ++k, b += b_stride) {
     Vec weights[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+    prefetch(later, k * pace);
     if (kVectors > 1) prefetch(ahead, k * kLine), prefetch(a, kRows * (a_stride + k));
     UNROLL for (int m = 0; m < kM; ++m) {
       const Vec value = splat(a[m * a_stride + k]);
@@ -65,7 +72,6 @@ template <int kVectors>
 void multiply_rows(const Product& p, Index rows, const T* a, const T* b, T* c, const T* next_b) {
   for (Index fetched = 0; rows > 0; rows -= kRows, fetched += kLine) {
     const T* ahead = fetched < p.b_stride ? next_b + fetched * p.depth : b;
-    p.lookahead.fetch();
     if (rows >= kRows) multiply_tile<kRows, kVectors>(p, a, b, c, ahead);
     if (rows == 4) multiply_tile<4, kVectors>(p, a, b, c, ahead);
     if (rows == 2) multiply_tile<2, kVectors>(p, a, b, c, ahead);

@@ -44,7 +44,6 @@ class TiledConv {
     // Each group of panels adds its share of the projection to an image of its own.
     const Index pixels = p.projected ? p.batch * p.out_height * p.out_width : 0;
     std::vector<T> shares((groups - 1) * pixels);
-    std::fill_n(p.projected, pixels, T(0));
     parallel(parts * groups, 1, [&](Index begin, Index end) {
       for (Index job = begin; job < end; ++job) {
         const Index group = job % groups;
@@ -223,10 +222,11 @@ class TiledConv {
         for (Index i = 0; i < kInputPlanes; ++i)
           std::fill_n(inputs + i * plane + count * depth, depth, T(0));
       plan_lookahead(lookahead, first, count, std::min(step, end - first - count));
-      lookahead.spread_over((end_panel - first_panel) * kProductPlanes * ceil_div(count, kRows));
+      lookahead.spread_over((end_panel - first_panel) * kProductPlanes * ceil_div(count, kRows),
+                            p.inputs);
 
       for (Index index = first_panel; index < end_panel; ++index) {
-        const Panel panel = {index * kPanel, std::min(kPanel, p.outputs - index * kPanel), projected};
+        const Panel panel = {index * kPanel, std::min(kPanel, p.outputs - index * kPanel), projected, index > first_panel};
         const Index vectors = ceil_div(panel.count, kLanes);
         const T *weights = own_weights, *next = own_weights;
         if (shared_weights) {

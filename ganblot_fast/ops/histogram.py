@@ -125,7 +125,7 @@ def _slope(x: Tensor, table: Tensor, cells: Cells, kernels: Backend) -> Tensor:
     """The derivative in `x` of the piecewise polynomial. It is flat in the end cells."""
     exponents = torch.arange(1, cells.powers, device=x.device)
     derivative = F.pad(table[:, 1:-1, 1:] * exponents * cells.scale, (0, 1, 1, 1))
-    return _Polynomial.apply(x, derivative, cells, kernels)
+    return _Polynomial.apply(x.to(wide_dtype(x)), derivative, cells, kernels)
 
 
 class _Moments(torch.autograd.Function):

@@ -44,7 +44,8 @@ class Contestant:
         self.masks = [torch.from_numpy(mask) for mask in workload.layouts()]
         self.codes = workload.codes()
         torch.backends.cudnn.allow_tf32 = False
-        self.engine: Any = BASELINES.get(name, Engine)(workload.model().to(workload.device))
+        make: Any = BASELINES.get(name, Engine)
+        self.engine = make(workload.model().to(workload.device))
         self.model = GanBlot(self.engine, self.codes, "random weights")
 
     def tune(self) -> tuple[dict[str, int], float]:

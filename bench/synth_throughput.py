@@ -164,6 +164,7 @@ def main() -> None:
             inputs = Path(stack.enter_context(TemporaryDirectory()))
             workload.write_inputs(inputs)
             field.together("load_clip")
+            field.together("reset_peak")
             record("files to files", field.median_ms(options.rounds, "time_files", inputs))
     compiling = sum(seconds for _, seconds in tuned.values())
     print(f"\n{time.perf_counter() - begin - compiling:.0f} s, and {compiling:.0f} s compiling")

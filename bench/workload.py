@@ -22,9 +22,9 @@ def random_synthesizer(config: Config) -> Synthesizer:
     model = Synthesizer(config).requires_grad_(False)
     for name, parameter in model.named_parameters():
         if parameter.ndim < 2:
-            parameter += 0.2 * torch.randn_like(parameter)
+            parameter.add_(0.2 * torch.randn_like(parameter))
         if name.startswith("to_greys") and "affine" not in name:
-            parameter *= 0.1  # keeps most pixels between black and white, where errors show
+            parameter.mul_(0.1)  # keeps most pixels between black and white, where errors show
     return model
 
 
@@ -60,7 +60,7 @@ class Workload:
         return pair_keys(0, str(mask), [str(style) for style in range(self.styles)])
 
     def write_inputs(self, folder: Path) -> None:
-        """Masks, and as styles whole scans of a common imager's size: bands on a grainy membrane."""
+        """Masks, and as styles whole scans of an imager's size: bands on a grainy membrane."""
         random = np.random.default_rng(0)
         scans = (
             200

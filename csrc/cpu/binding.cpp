@@ -95,7 +95,7 @@ void upfirdn2d(Tensor y, Tensor x, Tensor taps, Integers window, bool channels_l
 
 void modulated_conv2d(Maybe y, Maybe projected, Tensor x, Tensor weight, Maybe styles, Maybe scale,
                       Maybe noise, Maybe bias, Maybe residual, Maybe projection, Integers origin,
-                      Numbers blur, Numbers ramp, std::int64_t isa) {
+                      Numbers blur, Numbers ramp, bool large_tiles, std::int64_t isa) {
   dispatch(x, isa, [&](const auto& kernels, auto zero) {
     using T = decltype(zero);
     const Tensor& out = y ? *y : projected.value();
@@ -109,7 +109,7 @@ void modulated_conv2d(Maybe y, Maybe projected, Tensor x, Tensor weight, Maybe s
     p.in_height = x.size(2), p.in_width = x.size(3);
     p.out_height = out.size(2), p.out_width = out.size(3);
     p.origin_x = origin.at(0), p.origin_y = origin.at(1);
-    p.upsample = !blur.empty();
+    p.upsample = !blur.empty(), p.large_tiles = large_tiles;
     for (int i = 0; p.upsample && i < 4; ++i)
       p.blur_x[i] = T(blur.at(i)), p.blur_y[i] = T(blur.at(4 + i));
     p.ramp = as_ramp(ramp);
@@ -152,7 +152,8 @@ STABLE_TORCH_LIBRARY(ganblot_cpu, m) {
         "int isa) -> ()");
   m.def("modulated_conv2d(Tensor(a!)? y, Tensor(b!)? projected, Tensor x, Tensor weight, "
         "Tensor? styles, Tensor? scale, Tensor? noise, Tensor? bias, Tensor? residual, "
-        "Tensor? projection, int[] origin, float[] blur, float[] ramp, int isa) -> ()");
+        "Tensor? projection, int[] origin, float[] blur, float[] ramp, bool large_tiles, "
+        "int isa) -> ()");
   m.def("cell_moments(Tensor(a!) moments, Tensor x, Tensor? weights, float scale, float offset, "
         "int isa) -> ()");
   m.def("cell_polynomial(Tensor(a!) y, Tensor x, Tensor table, float scale, float offset, "

@@ -50,7 +50,8 @@ void write_patch(const Conv<T>& p, const Panel& panel, const Patch& patch) {
         if (y) store(y + at, value, left[v]);
         dot += value * projection[v];
       }
-      if (projected) projected[pixel] = sum_lanes<VECTOR_BYTES>(dot) + (follows ? projected[pixel] : 0);
+      if (projected)
+        projected[pixel] = sum_lanes<VECTOR_BYTES>(dot) + (follows ? projected[pixel] : 0);
     }
   }
 }

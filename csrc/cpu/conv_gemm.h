@@ -47,7 +47,7 @@ struct Product {
   Lookahead& lookahead;
 };
 
-// One register tile. Each step also prefetches some of the lookahead, `ahead` and the next rows of `a`.
+// One register tile. Each step also prefetches from the lookahead, `ahead` and a's next rows.
 template <int kM, int kVectors>
 INLINE void multiply_tile(const Product& p, const T* a, const T* b, T* c, const T* ahead) {
   Vec sums[kM][kVectors] = {};

@@ -1,9 +1,7 @@
-// The two fast algorithms. Along one axis each turns kReads pixels into kInputs values and 3 taps
+// The fast algorithms. Along one axis each turns kReads pixels into kInputs values and 3 taps
 // into kWeights, multiplies them in kProducts pairs, and turns the products into output pixels.
-// Product p takes the input kInputOf[p] and the weight min(p, kWeights - 1).
-
-constexpr int kWeights = 6;
-constexpr Index kTileStep = 4;  // input pixels between tiles
+// Product p takes the input kInputOf[p] and the weight min(p, kWeights - 1). Tiles lie kStep
+// input pixels apart.
 
 struct Tile {
   Index sample, row, column;
@@ -26,10 +24,8 @@ INLINE void map_square(const Read& read, const Write& write) {
 }
 
 // Winograd's F(4x4, 3x3) on the points 0, 1, -1, 2, -2 and infinity: 36 products in place of 144.
-struct Plain {
-  static constexpr int kReads = 6, kInputs = 6, kProducts = 6;
-  static constexpr int kInputOf[kProducts] = {0, 1, 2, 3, 4, 5};
-  static constexpr bool kOverlaps = false;
+struct Winograd4 {
+  static constexpr int kStep = 4;
 
   static INLINE void inputs(const Vec* x, Vec* out) {
     const Vec even1 = x[4] - T(4) * x[2], odd1 = x[3] - T(4) * x[1];
@@ -59,17 +55,62 @@ struct Plain {
     out[2] = even1 + T(4) * even2;
     out[3] = odd1 + T(8) * odd2 + m[5];
   }
+};
+
+// F(6x6, 3x3), with the points 1/2 and -1/2 too: 64 products in place of 324.
+struct Winograd6 {
+  static constexpr int kStep = 6;
+
+  static INLINE void inputs(const Vec* x, Vec* out) {
+    const Vec even[3] = {x[6] + x[2] - T(4.25) * x[4], x[6] + T(0.25) * x[2] - T(1.25) * x[4],
+                         x[6] + T(4) * x[2] - T(5) * x[4]};
+    const Vec odd[3] = {x[1] + x[5] - T(4.25) * x[3], T(0.5) * x[1] - T(2.5) * x[3] + T(2) * x[5],
+                        T(2) * x[1] - T(2.5) * x[3] + T(0.5) * x[5]};
+    out[0] = x[0] - x[6] + T(5.25) * (x[4] - x[2]);
+    UNROLL for (int i = 0; i < 3; ++i)
+      out[2 * i + 1] = even[i] + odd[i], out[2 * i + 2] = even[i] - odd[i];
+    out[7] = x[7] - x[1] + T(5.25) * (x[3] - x[5]);
+  }
+
+  static INLINE void weights(const Vec* w, Vec* out) {
+    constexpr T kPoints[3] = {1, 2, 0.5}, kFactors[3] = {T(-2. / 9), T(1. / 90), T(32. / 45)};
+    out[0] = w[0];
+    UNROLL for (int i = 0; i < 3; ++i) {
+      const Vec even = w[0] + kPoints[i] * kPoints[i] * w[2], odd = kPoints[i] * w[1];
+      out[2 * i + 1] = (even + odd) * kFactors[i], out[2 * i + 2] = (even - odd) * kFactors[i];
+    }
+    out[7] = w[2];
+  }
+
+  static INLINE void outputs(const Vec* m, Vec* out) {
+    const Vec even[3] = {m[1] + m[2], m[3] + m[4], m[5] + m[6]};
+    const Vec odd[3] = {m[1] - m[2], m[3] - m[4], m[5] - m[6]};
+    UNROLL for (int i = 0; i < 6; ++i) {
+      const Vec* pairs = i % 2 ? odd : even;
+      out[i] = pairs[0] + T(1 << i) * pairs[1] + T(1. / (1 << i)) * pairs[2];
+    }
+    out[0] += m[0], out[5] += m[7];
+  }
+};
+
+// The convolution that keeps the size, by either of the above.
+template <class Winograd>
+struct Plain : Winograd {
+  using Winograd::kStep;
+  static constexpr int kReads = kStep + 2, kInputs = kReads, kWeights = kReads, kProducts = kReads;
+  static constexpr int kInputOf[] = {0, 1, 2, 3, 4, 5, 6, 7};
+  static constexpr bool kOverlaps = false;
 
   static Index carry_size(Index) { return 0; }
 
   static void finish(const Conv<T>&, const Tile& tile, const Vec* products, Index vectors, Vec*,
                      Patch& patch) {
     for (Index v = 0; v < vectors; ++v)
-      map_square<6, 4, outputs>(
-          [&](int i, int j) INLINE_LAMBDA { return products[(i * 6 + j) * vectors + v]; },
+      map_square<kProducts, kStep, Winograd::outputs>(
+          [&](int i, int j) INLINE_LAMBDA { return products[(i * kProducts + j) * vectors + v]; },
           [&](int i, int j, Vec sum) INLINE_LAMBDA { patch.sums[i][j][v] = sum; });
-    patch.top = 4 * tile.row, patch.left = 4 * tile.column;
-    patch.height = patch.width = 4;
+    patch.top = kStep * tile.row, patch.left = kStep * tile.column;
+    patch.height = patch.width = kStep;
   }
 };
 
@@ -78,7 +119,7 @@ struct Plain {
 // 4 pixels and the 2 outer taps, found by Toom-Cook on the points 0, infinity, 1, -1 and 2. The 9
 // outputs blur into 12, whose last 4 are carried into the next tile, so no tile is spent on a halo.
 struct Upsampling {
-  static constexpr int kReads = 4, kInputs = 7, kProducts = 9;
+  static constexpr int kStep = 4, kReads = 4, kInputs = 7, kWeights = 6, kProducts = 9;
   static constexpr int kInputOf[kProducts] = {0, 3, 4, 5, 6, 0, 1, 2, 3};
   static constexpr bool kOverlaps = true;
 

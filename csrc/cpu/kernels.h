@@ -62,6 +62,7 @@ struct Conv {
   // (0, 0) in the whole stride-2 transposed convolution, convolved with the blur.
   Index origin_x, origin_y;
   bool upsample;
+  bool large_tiles;  // without upsampling: F(6x6, 3x3) in place of F(4x4, 3x3)
   T blur_x[4], blur_y[4];
   Ramp ramp;
 };

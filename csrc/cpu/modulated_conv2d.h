@@ -13,8 +13,8 @@ class TiledConv {
  public:
   explicit TiledConv(const Conv<T>& p)
       : p(p),
-        tile_rows(ceil_div(Scheme::kOverlaps ? p.in_height : p.out_height, kTileStep)),
-        tile_columns(ceil_div(Scheme::kOverlaps ? p.in_width : p.out_width, kTileStep)),
+        tile_rows(ceil_div(Scheme::kOverlaps ? p.in_height : p.out_height, kStep)),
+        tile_columns(ceil_div(Scheme::kOverlaps ? p.in_width : p.out_width, kStep)),
         tiles(p.batch * tile_rows * tile_columns),
         panels(ceil_div(p.outputs, kPanel)),
         depth(round_up(p.inputs, kLanes)),
@@ -57,7 +57,8 @@ class TiledConv {
 
  private:
   static constexpr int kReads = Scheme::kReads, kInputs = Scheme::kInputs;
-  static constexpr int kProducts = Scheme::kProducts;
+  static constexpr int kProducts = Scheme::kProducts, kWeights = Scheme::kWeights;
+  static constexpr Index kStep = Scheme::kStep;
   static constexpr Index kInputPlanes = kInputs * kInputs, kProductPlanes = kProducts * kProducts;
 
   const Conv<T>& p;
@@ -119,12 +120,14 @@ class TiledConv {
             prefetch(from, (18 + i * 3 + j) * outputs + c);
             return load(from + (i * 3 + j) * outputs + c, count - c);
           },
-          [&](int i, int j, Vec w) INLINE_LAMBDA { store(to + (i * kWeights + j) * stride + c, w); });
+          [&](int i, int j, Vec w) INLINE_LAMBDA {
+            store(to + (i * kWeights + j) * stride + c, w);
+          });
   }
 
   void transform_inputs(const Tile& tile, T* to, Index plane) const {
-    const Index top = tile.row * kTileStep + (Scheme::kOverlaps ? 0 : p.origin_y);
-    const Index left = tile.column * kTileStep + (Scheme::kOverlaps ? 0 : p.origin_x);
+    const Index top = tile.row * kStep + (Scheme::kOverlaps ? 0 : p.origin_y);
+    const Index left = tile.column * kStep + (Scheme::kOverlaps ? 0 : p.origin_x);
     const Index inputs = p.inputs, height = p.in_height, width = p.in_width;
     const bool inside = top >= 0 && left >= 0 && top + kReads <= height && left + kReads <= width;
     const T* image = p.x.data + tile.sample * p.x.stride;
@@ -143,7 +146,8 @@ class TiledConv {
       } else {
         map_square<kReads, kInputs, Scheme::inputs>(
             [&](int i, int j) INLINE_LAMBDA {
-              if (top + i < 0 || top + i >= height || left + j < 0 || left + j >= width) return Vec{};
+              if (top + i < 0 || top + i >= height || left + j < 0 || left + j >= width)
+                return Vec{};
               return load(image + (corner + (i * width + j) * inputs), inputs - c) * style;
             },
             write);
@@ -170,14 +174,15 @@ class TiledConv {
   // What the block writes, then what the next block reads.
   void plan_lookahead(Lookahead& lookahead, Index first, Index count, Index next_count) const {
     constexpr bool kUp = Scheme::kOverlaps;
-    constexpr Index kSide = kUp ? 2 * kTileStep : kTileStep;
+    constexpr Index kSide = kUp ? 2 * kStep : kStep;
+    const Samples<T> y = {p.y, p.out_height * p.out_width * p.outputs};
     lookahead.clear();
     if (groups == 1)  // otherwise the same lines' neighbours belong to another thread
-      for (Samples<T> images : {p.residual, Samples<T>{p.y, p.out_height * p.out_width * p.outputs}})
+      for (Samples<T> images : {p.residual, y})
         look_ahead(lookahead, first, count, images, p.out_height, p.out_width, p.outputs, kSide,
                    kSide, kUp ? -p.origin_y : 0, kUp ? -p.origin_x : 0);
     look_ahead(lookahead, first + count, next_count, p.x, p.in_height, p.in_width, p.inputs,
-               kTileStep, kReads, kUp ? 0 : p.origin_y, kUp ? 0 : p.origin_x);
+               kStep, kReads, kUp ? 0 : p.origin_y, kUp ? 0 : p.origin_x);
   }
 
   // Products come out as [tile, product, vectors], so that finishing a tile reads them in order.
@@ -226,7 +231,8 @@ class TiledConv {
                             p.inputs);
 
       for (Index index = first_panel; index < end_panel; ++index) {
-        const Panel panel = {index * kPanel, std::min(kPanel, p.outputs - index * kPanel), projected, index > first_panel};
+        const Panel panel = {index * kPanel, std::min(kPanel, p.outputs - index * kPanel),
+                             projected, index > first_panel};
         const Index vectors = ceil_div(panel.count, kLanes);
         const T *weights = own_weights, *next = own_weights;
         if (shared_weights) {
@@ -253,5 +259,7 @@ class TiledConv {
 
 void modulated_conv2d(const Conv<T>& p) {
   if (p.batch == 0) return;
-  p.upsample ? TiledConv<Upsampling>(p).run() : TiledConv<Plain>(p).run();
+  if (p.upsample) return TiledConv<Upsampling>(p).run();
+  if (p.large_tiles) return TiledConv<Plain<Winograd6>>(p).run();
+  TiledConv<Plain<Winograd4>>(p).run();
 }

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -72,7 +73,9 @@ def _read(path: Path) -> Checkpoint:
         raise ValueError("its weights do not match their checksum")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("its weights are not finite")
-    settings = {k: tuple(v) if isinstance(v, list) else v for k, v in header["config"].items()}
+    settings: dict[str, Any] = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in header["config"].items()
+    }
     style_codes = tensors.pop(_STYLE_CODES).clone()
     with torch.random.fork_rng(devices=[]):
         synthesizer = Synthesizer(Config(**settings))

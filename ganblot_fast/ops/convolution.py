@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from ganblot_fast.ops.primitives import Backend, Epilogue, Window
 from ganblot_fast.ops.tensors import layout_of, needs_grad
@@ -89,9 +90,7 @@ class _WeightGradient(torch.autograd.Function):
             x, grad, window = grad, x, window.adjoint(x.shape, shape)
         padded, padding = _split_padding(x, window)
         size = [grad.shape[1], x.shape[1], *shape[2:]]
-        result = torch.nn.grad.conv2d_weight(
-            padded, size, grad.to(x.dtype), window.down[::-1], padding
-        )
+        result = conv2d_weight(padded, size, grad.to(x.dtype), window.down[::-1], padding)
         return _mirrored(result) if upsamples else result
 
     @staticmethod

@@ -14,6 +14,7 @@ from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
 from ganblot_fast.ops.tensors import layout_of, new_result, wide_dtype
 
 _native = torch.ops.ganblot_cpu
+ALGORITHMS = ("winograd4", "winograd6", "direct")  # the upsampling kernel serves both Winograds
 _BLUR_TAPS = 4
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # in the order of csrc/cpu/kernels.h
 
@@ -21,7 +22,7 @@ _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # in the order of csrc/cpu/k
 @dataclass
 class _Forced:
     instruction_set: int | None = None
-    winograd: bool | None = None
+    algorithm: str | None = None
 
 
 _forced = _Forced()
@@ -47,14 +48,16 @@ def instruction_sets() -> tuple[str, ...]:
 
 
 @contextmanager
-def force(instruction_set: str | None = None, winograd: bool | None = None) -> Iterator[None]:
+def force(instruction_set: str | None = None, algorithm: str | None = None) -> Iterator[None]:
     """Override the automatic choices in every thread, for tests and measurements."""
     global _forced
     index = None
     if instruction_set is not None:
         check_choice("instruction_set", instruction_set, instruction_sets())
         index = _INSTRUCTION_SETS.index(instruction_set)
-    previous, _forced = _forced, _Forced(index, winograd)
+    if algorithm is not None:
+        check_choice("algorithm", algorithm, ALGORITHMS)
+    previous, _forced = _forced, _Forced(index, algorithm)
     try:
         yield
     finally:
@@ -95,7 +98,7 @@ def upfirdn2d(x: Tensor, taps: Tensor, window: Window) -> Tensor:
 
 
 def can_convolve(x: Tensor, weight: Tensor, window: Window, blur: Tensor | None) -> bool:
-    if weight.shape[2:] != (3, 3) or window.down != (1, 1) or _forced.winograd is False:
+    if weight.shape[2:] != (3, 3) or window.down != (1, 1) or _forced.algorithm == "direct":
         return False
     if window.up == (1, 1):
         return True
@@ -160,6 +163,7 @@ def convolve_into(
         origin,
         taps,
         ramp,
+        _prefers_large_tiles(x, weight),
         _isa(),
     )
 
@@ -183,6 +187,14 @@ def keyed_noise(keys: Tensor, quantiles: Tensor, height: int, width: int) -> Ten
     noise = new_result(quantiles, (len(keys), 1, height, width))
     _native.keyed_noise(noise, keys.contiguous(), quantiles, _isa())
     return noise
+
+
+def _prefers_large_tiles(x: Tensor, weight: Tensor) -> bool:
+    """6×6 tiles save products, unless they overhang the image or their weights leave the cache."""
+    if _forced.algorithm is not None:
+        return _forced.algorithm == "winograd6"
+    small, large = (-(-x.shape[2] // n) * -(-x.shape[3] // n) * (n + 2) ** 2 for n in (4, 6))
+    return max(weight.shape) <= 128 and large < 0.9 * small
 
 
 def _isa() -> int:

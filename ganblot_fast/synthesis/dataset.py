@@ -36,7 +36,7 @@ def write_dataset(model: GanBlot, job: Job, out: Path) -> bool:
         return True
     if (out / _RECORD).read_bytes() != _record(job):
         raise InputError(
-            f"{out}: holds a job with other masks, styles, seed or checkpoint; choose another folder"
+            f"{out}: holds a job with other masks, styles, seed or checkpoint; choose another"
         )
     names = [_MANIFEST, _SHEET, *(row["file_name"] for row in job.rows())]
     if missing := [name for name in names if not (out / name).exists()]:

@@ -1,12 +1,12 @@
-"""The synthesizer, frozen: a mask is encoded once, a style once, and only the decoder runs per pair."""
+"""The frozen synthesizer: it encodes each mask and style once, and only decodes per pair."""
 
 import copy
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from ganblot_fast.model.layers import StyledConv, pad_to_multiple
+from ganblot_fast.model.layers import Conv, StyledConv, ToGrey, pad_to_multiple
 from ganblot_fast.model.pixels import to_grey
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.ops.frozen import FrozenConv, Result, Workspace
@@ -45,12 +45,12 @@ class Engine:
         self.device = synthesizer.mapping.code_mean.device
         memory = Workspace()
         self._mapping = copy.deepcopy(synthesizer.mapping)
-        self._to_greys = copy.deepcopy(list(synthesizer.to_greys))
+        self._to_greys = cast(list[ToGrey], copy.deepcopy(list(synthesizer.to_greys)))
         self._upsample = copy.deepcopy(synthesizer.upsample)
         self._downsample = copy.deepcopy(synthesizer.mask_encoder.downsample)
         self._encoder = [
             FrozenConv(conv.scaled_weight(), conv.bias, None, memory)
-            for conv in synthesizer.mask_encoder.convs
+            for conv in cast(list[Conv], synthesizer.mask_encoder.convs)
         ]
         self._layers = [_Layer(conv, memory) for conv in synthesizer.layers()]
 

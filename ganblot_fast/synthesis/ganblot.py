@@ -16,6 +16,7 @@ from ganblot_fast.data.images import ImageSource, find_images, read_all, read_ma
 from ganblot_fast.data.strips import read_style
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint
+from ganblot_fast.model.linear_layers import LinearOnOneDnn
 from ganblot_fast.model.pixels import from_grey
 from ganblot_fast.model.style_encoder import StyleEncoder
 from ganblot_fast.ops.noise import MAX_SIDE
@@ -80,12 +81,17 @@ class GanBlot:
     ) -> Iterator[np.ndarray]:
         """`synthesize` on decoded masks and style strips, a mask at a time."""
         seed, hashes = operator.index(seed), self.style_hashes(strips)
-        styles = self.engine.encode_styles(
-            self.style_codes if strips is None else self._codes(strips)
-        )
+        # The caller's autocast would change the images.
+        fp32 = torch.autocast(self.engine.device.type, enabled=False)
+        with fp32:
+            styles = self.engine.encode_styles(
+                self.style_codes if strips is None else self._codes(strips)
+            )
         for mask in masks:
             keys = pair_keys(seed, content_hash(mask), hashes)
-            yield self.engine.render(torch.tensor(mask), styles, keys).cpu().numpy()
+            with fp32:
+                images = self.engine.render(torch.tensor(mask), styles, keys)
+            yield images.cpu().numpy()
 
     @cached_property
     def style_encoder(self) -> StyleEncoder:
@@ -93,7 +99,7 @@ class GanBlot:
 
     def _codes(self, strips: Sequence[np.ndarray]) -> Tensor:
         encoder, codes = self.style_encoder, []
-        with torch.inference_mode(), torch.autocast(self.engine.device.type, enabled=False):
+        with torch.inference_mode(), LinearOnOneDnn():
             for start in range(0, len(strips), _CLIP_BATCH):
                 batch = (torch.tensor(strip) for strip in strips[start : start + _CLIP_BATCH])
                 codes.append(

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from oracles import LAYOUTS, assert_close, assert_gradchecks, assert_same_derivatives, strided
 
 from ganblot_fast import backend, ops
-from ganblot_fast.ops import cpu_backend
+from ganblot_fast.ops import convolution, cpu_backend
 
 
 def separable_filter(height=4, width=4):
@@ -73,26 +73,29 @@ def test_random_cases_at_every_order(any_backend):
         assert_same_derivatives(*layer_and_oracle(settings, 1, torch.inf), inputs)
 
 
-@pytest.mark.parametrize("up", [1, 2])
-@pytest.mark.parametrize("winograd", [True, False])
+@pytest.mark.parametrize(
+    ("algorithm", "up"),
+    [*((name, 1) for name in cpu_backend.ALGORITHMS), ("winograd4", 2), ("direct", 2)],
+)
 @pytest.mark.parametrize(
     "sizes",
     [
-        (1, 1, 1, 1, 1),
+        (1, 1, 5, 1, 1),
         (1, 33, 150, 5, 3),  # few tiles: threads share out the panels
         (1, 20, 35, 45, 70),  # many tiles: threads share out one image
         (3, 7, 70, 30, 41),
         (5, 290, 270, 22, 18),  # weights too large to transform all at once
     ],
 )
-def test_each_algorithm_and_schedule(cpu, sizes, winograd, up):
+def test_each_algorithm_and_schedule(cpu, sizes, algorithm, up):
+    winograd = algorithm != "direct"
     x, weight, styles = operands(*sizes)
     noise, bias = torch.randn(len(x), 1, sizes[3] * up, sizes[4] * up), torch.randn(sizes[2])
     layer, oracle = layer_and_oracle((up, 1, [1] * 4, separable_filter(), True, False), 0.2, 4.0)
     expected = oracle(x, weight, styles, noise, bias)
     threads = torch.get_num_threads()
     with (
-        cpu_backend.force(cpu.removeprefix("cpu-"), winograd),
+        cpu_backend.force(cpu.removeprefix("cpu-"), algorithm),
         mock.patch.object(cpu_backend, "convolve_into", wraps=cpu_backend.convolve_into) as kernel,
     ):
         try:
@@ -135,7 +138,9 @@ def test_plain_convolution(any_backend, kernel, stride):
 
 def test_an_input_gradient_skips_the_weight_gradient(cpu):
     x, weight, _ = (tensor.requires_grad_() for tensor in operands(1, 2, 3, 5, 5))
-    with mock.patch("torch.nn.grad.conv2d_weight", wraps=torch.nn.grad.conv2d_weight) as gradient:
+    with mock.patch.object(
+        convolution, "conv2d_weight", wraps=convolution.conv2d_weight
+    ) as gradient:
         (grad,) = torch.autograd.grad(ops.conv2d(x, weight).sum(), x, create_graph=True)
         assert gradient.call_count == 0
         grad.square().sum().backward()

@@ -1,0 +1,18 @@
+"""Runs someone else's linear layers on the faster of torch's two CPU libraries."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+
+class LinearOnOneDnn(torch.overrides.TorchFunctionMode):
+    """For fp32 inference. Torch's default, MKL, runs at under half speed on AMD processors."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is F.linear and args[0].is_cpu and torch.backends.mkldnn.is_available():
+            return function(args[0].contiguous().to_mkldnn(), *args[1:], **kwargs or {}).to_dense()
+        return function(*args, **kwargs or {})

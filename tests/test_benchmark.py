@@ -1,0 +1,16 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_the_benchmark_checks_outputs_and_writes_its_report(tmp_path):
+    script = Path(__file__).parents[1] / "bench/synth_throughput.py"
+    options = "--preset small --masks 1 --styles 2 --height 24 --width 40 --rounds 1"
+    command = [sys.executable, script, *options.split(), "--baselines", "eager", "openvino"]
+    subprocess.run([*command, "--json", tmp_path / "report.json"], check=True)
+    cases = json.loads((tmp_path / "report.json").read_text())["cases"]
+    assert [case["name"] for case in cases] == ["engine", "files to files"]
+    for case in cases:
+        assert set(case["baselines_ms"]) == {"eager", "openvino"}
+        assert 0 < case["error"] < 1e-4

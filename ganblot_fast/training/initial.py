@@ -1,12 +1,14 @@
 """The synthesizer that a run starts from."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ganblot_fast.model.config import Config
+from ganblot_fast.model.layers import StyledConv, ToGrey
 from ganblot_fast.model.synthesizer import Synthesizer
 
 _NOISE_STRENGTH = 0.1
+_STYLE_GAIN = 0.3  # Styles start as small changes to one shared network.
 
 
 @torch.no_grad()
@@ -15,13 +17,17 @@ def new_synthesizer(config: Config, codes: Tensor) -> Synthesizer:
     synthesizer = Synthesizer(config)
     synthesizer.mapping.code_mean.copy_(codes.mean(0))
     synthesizer.mapping.code_deviation.copy_(codes.std(0).clamp(min=1e-3))
-    for name, weight in synthesizer.named_parameters():
-        if name.endswith("noise_strength"):
-            # At zero its gradient has no steady sign, since noise is symmetric.
-            weight.fill_(_NOISE_STRENGTH)
-        elif name.endswith("affine.weight"):
-            weight.mul_(0.3)
-        elif name.startswith("to_greys") and name.endswith("weight"):
+    for strength in noise_strengths(synthesizer):
+        # At zero its gradient has no steady sign, since noise is symmetric.
+        strength.fill_(_NOISE_STRENGTH)
+    for layer in synthesizer.modules():
+        if isinstance(layer, StyledConv | ToGrey):
+            layer.affine.weight.mul_(_STYLE_GAIN)
+        if isinstance(layer, ToGrey):
             # A flat grey start: real blots are far smoother than a random network's output.
-            weight.zero_()
+            layer.weight.zero_()
     return synthesizer
+
+
+def noise_strengths(network: nn.Module) -> list[nn.Parameter]:
+    return [layer.noise_strength for layer in network.modules() if isinstance(layer, StyledConv)]

@@ -13,10 +13,11 @@ class Settings:
     seed: int = 0
     batch: int = 4
     crop_size: int = 88
-    variants: int = 2000  # Augmented strips, each of which costs one pass of CLIP.
+    variants: int = 1500  # Augmented strips, each of which costs one pass of CLIP.
     code_noise: float = 0.3  # In deviations. It keeps the mapping from memorising the strips.
     learning_rate: float = 0.004
-    penalty_weight: float = 0.1  # The gamma of R1 and R2.
+    discriminator_learning_rate: float = 0.012
+    penalty_weight: float = 0.05  # The gamma of R1 and R2.
     # Costly terms are computed every so many steps, and weigh that many times more.
     penalty_interval: int = 4
     texture_interval: int = 2

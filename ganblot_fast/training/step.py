@@ -4,19 +4,22 @@ import copy
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ganblot_fast.model.discriminator import Discriminator
 from ganblot_fast.model.segmentor import Segmentor
 from ganblot_fast.model.style_encoder import StyleEncoder
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.training import losses
+from ganblot_fast.training.initial import noise_strengths
 from ganblot_fast.training.settings import Settings
 from ganblot_fast.training.texture import TextureEncoder
 from ganblot_fast.training.windows import Windows
 
 _AVERAGED_SHARE = 0.03  # Of the steps so far.
 _WARM_UP_STEPS = 20
+# At the full rate, noise strengths drop to zero before the grain has a use, and stay there.
+_NOISE_RATE = 0.02
 
 
 class Trainer:
@@ -34,11 +37,11 @@ class Trainer:
         self.style_encoder, self.texture_encoder = style_encoder, texture_encoder
         self.settings = settings
         self.steps_done = 0
-        self.joint_optimiser = torch.optim.Adam(
-            [*synthesizer.parameters(), *self.segmentor.parameters()], betas=(0.5, 0.99), fused=True
+        self.joint_optimiser = _adam(
+            nn.ModuleList([synthesizer, self.segmentor]), settings.learning_rate, momentum=0.5
         )
-        self.discriminator_optimiser = torch.optim.Adam(
-            self.discriminator.parameters(), betas=(0.0, 0.99), fused=True
+        self.discriminator_optimiser = _adam(
+            self.discriminator, settings.discriminator_learning_rate, momentum=0.0
         )
 
     def step(self, pairs: Windows, styles: Windows) -> dict[str, float]:
@@ -105,20 +108,21 @@ class Trainer:
         return codes + deviation * torch.randn_like(codes)
 
     def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
-        (group,) = optimiser.param_groups
+        weights = [weight for group in optimiser.param_groups for weight in group["params"]]
         optimiser.zero_grad()
-        loss.backward(inputs=group["params"])
-        norm = torch.nn.utils.get_total_norm([weight.grad for weight in group["params"]])
+        loss.backward(inputs=weights)
+        norm = torch.nn.utils.get_total_norm([weight.grad for weight in weights])
         if not (loss + norm).isfinite():
             raise FloatingPointError(f"the loss is not finite at step {self.steps_done + 1}")
-        group["lr"] = self._learning_rate()
+        for group in optimiser.param_groups:
+            group["lr"] = group["peak_lr"] * self._schedule()
         optimiser.step()
 
-    def _learning_rate(self) -> float:
+    def _schedule(self) -> float:
         """A short warm-up, level until half way, then down to a tenth."""
         warm_up = min(1, (self.steps_done + 1) / _WARM_UP_STEPS)
         descent = max(0, 2 * self.steps_done / self.settings.steps - 1)
-        return self.settings.learning_rate * warm_up * (0.55 + 0.45 * math.cos(math.pi * descent))
+        return warm_up * (0.55 + 0.45 * math.cos(math.pi * descent))
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -127,3 +131,13 @@ class Trainer:
             self.averaged.parameters(), self.synthesizer.parameters(), strict=True
         ):
             average.lerp_(weight, share)
+
+
+def _adam(network: nn.Module, rate: float, momentum: float) -> torch.optim.Adam:
+    strengths = noise_strengths(network)
+    others = [weight for weight in network.parameters() if all(weight is not s for s in strengths)]
+    groups = [
+        {"params": others, "peak_lr": rate},
+        {"params": strengths, "peak_lr": _NOISE_RATE * rate},
+    ]
+    return torch.optim.Adam(groups, betas=(momentum, 0.99), fused=True)

@@ -4,7 +4,6 @@ Weights are shared among samples and channels-last, constants are folded, and ma
 encoded once, as in our engine. Each class has the engine's interface.
 """
 
-import copy
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from ganblot_fast.model.layers import RESAMPLE_TAPS, Weighted, pad_to_multiple
 from ganblot_fast.model.pixels import to_grey
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.synthesis.keys import layer_noise
+from ganblot_fast.synthesis.modulation import Modulation
 
 GAIN = math.sqrt(2)
 
@@ -115,14 +115,11 @@ class Decoder(nn.Module):
 
 
 class Eager:
-    def __init__(self, model: Synthesizer) -> None:
+    def __init__(self, model: Synthesizer, dtype: torch.dtype) -> None:
         self.config, self.device = model.config, model.mapping.code_mean.device
-        self.mapping = copy.deepcopy(model.mapping)
-        self.to_greys: Any = copy.deepcopy(model.to_greys)
-        self.affines = [copy.deepcopy(conv.affine) for conv in model.layers()]
-        self.energies = [conv.scaled_weight().square().sum((2, 3)) for conv in model.layers()]
-        self.encoder: Callable[..., Any] = Encoder(model).eval()
-        self.decoder: Callable[..., Any] = Decoder(model).eval()
+        self.dtype, self.modulation = dtype, Modulation(model)
+        self.encoder: Callable[..., Any] = Encoder(model).to(dtype).eval()
+        self.decoder: Callable[..., Any] = Decoder(model).to(dtype).eval()
         self.setting = {"batch": 1}
 
     def settings(self, styles: int) -> list[dict[str, int]]:
@@ -132,28 +129,27 @@ class Eager:
 
     @torch.no_grad()
     def encode_styles(self, codes: Tensor) -> list[Tensor]:
-        latents = self.mapping(codes.to(self.device))
-        styles = [affine(latents) for affine in self.affines]
-        pairs = zip(styles, self.energies, strict=True)
-        scales = [GAIN * (s.square() @ energy.T + 1e-8).rsqrt() for s, energy in pairs]
-        projections = [grey.projection(latents) for grey in self.to_greys]
-        return [rows[:, :, None, None] for rows in (*projections, *styles, *scales)]
+        inputs, outputs, projections = self.modulation(codes)
+        table = (*projections, *inputs, *(GAIN * rows for rows in outputs))
+        return [rows.to(self.dtype)[:, :, None, None] for rows in table]
 
     @torch.no_grad()
     def render(
         self, mask: Tensor, styles: list[Tensor], keys: Tensor, quantise: bool = True
     ) -> Tensor:
-        padded = pad_to_multiple(mask.to(self.device, torch.float32), self.config.stride)
+        padded = pad_to_multiple(mask.to(self.device, self.dtype), self.config.stride)
         features = self.encode(padded[None, None])
-        sizes = [features[(layer + 1) // 2].shape[2:] for layer in range(len(self.affines))]
+        sizes = [features[(layer + 1) // 2].shape[2:] for layer in range(2 * len(features) - 1)]
         batches = []
         for start in range(0, len(keys), self.setting["batch"]):
             pairs = slice(start, start + self.setting["batch"])
             # Our noise kernel, which is faster than torch.randn and gives the same images.
             own = keys[pairs].to(self.device)
-            noise = [layer_noise(own, layer, *size) for layer, size in enumerate(sizes)]
+            noise = [
+                layer_noise(own, layer, *size).to(self.dtype) for layer, size in enumerate(sizes)
+            ]
             batches.append([*features, *(rows[pairs].clone() for rows in styles), *noise])
-        images = torch.cat(self.decode(batches))[:, 0, : mask.shape[0], : mask.shape[1]]
+        images = torch.cat(self.decode(batches)).float()[:, 0, : mask.shape[0], : mask.shape[1]]
         return to_grey(images) if quantise else images
 
     def encode(self, mask: Tensor) -> Sequence[Tensor]:
@@ -164,8 +160,8 @@ class Eager:
 
 
 class Compiled(Eager):
-    def __init__(self, model: Synthesizer) -> None:
-        super().__init__(model)
+    def __init__(self, model: Synthesizer, dtype: torch.dtype) -> None:
+        super().__init__(model, dtype)
         options: dict[str, Any] = {"freezing": True}
         if self.device.type == "cuda":
             options |= {"max_autotune": True, "triton.cudagraphs": True}
@@ -175,8 +171,8 @@ class Compiled(Eager):
 
 
 class OpenVino(Eager):
-    def __init__(self, model: Synthesizer) -> None:
-        super().__init__(model)
+    def __init__(self, model: Synthesizer, dtype: torch.dtype) -> None:
+        super().__init__(model, dtype)
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it then sends nothing
         import openvino
 

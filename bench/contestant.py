@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 from baselines import BASELINES
-from workload import Workload
+from workload import DTYPES, Workload
 
 from ganblot_fast import GanBlot, backend
 from ganblot_fast.synthesis.dataset import write_dataset
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.job import Job
+from ganblot_fast.synthesis.launches import to_arrays
 
 _current: "Contestant"
 
@@ -45,12 +46,14 @@ class Contestant:
         self.codes = workload.codes()
         torch.backends.cudnn.allow_tf32 = False
         make: Any = BASELINES.get(name, Engine)
-        self.engine = make(workload.model().to(workload.device))
+        self.engine = make(workload.model().to(workload.device), DTYPES[workload.dtype])
         self.model = GanBlot(self.engine, self.codes, "random weights")
 
     def tune(self) -> tuple[dict[str, int], float]:
         """Keep a baseline's fastest setting. Returns it, and the seconds spent compiling."""
         if isinstance(self.engine, Engine):
+            for _ in range(3 * (self.engine.device.type == "cuda")):  # until it has its graph
+                self._render(1)
             return {}, 0.0
         timings, compiling = [], 0.0
         for setting in self.engine.settings(self.workload.styles):
@@ -106,8 +109,11 @@ class Contestant:
 
     def _render(self, masks: int) -> None:
         styles = self.engine.encode_styles(self.codes)
-        for index in range(masks):
-            self.engine.render(self.masks[index], styles, self.workload.keys(index)).cpu()
+        keys = self.workload.keys
+        for _ in to_arrays(
+            self.engine.render(self.masks[n], styles, keys(n)) for n in range(masks)
+        ):
+            pass
 
 
 def _seconds(run: Callable[[], None]) -> float:

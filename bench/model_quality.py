@@ -19,7 +19,7 @@ from ganblot_fast.data.provenance import save_labelled
 from ganblot_fast.data.strips import read_style
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint
-from ganblot_fast.model.pixels import from_grey, to_grey
+from ganblot_fast.model.pixels import to_grey
 from ganblot_fast.model.style_encoder import StyleEncoder
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.training.samples import sample_sheet
@@ -86,7 +86,7 @@ def main() -> None:
         raise InputError(f"{arguments.data}: the {arguments.split} split has no crop with bands")
     styles = [read_style(sample.image) for sample in samples]
     encoder = StyleEncoder(checkpoint.synthesizer.config)
-    codes = torch.cat([encoder([from_grey(torch.tensor(style))[None]]) for style in styles])
+    codes = torch.cat(list(encoder.encode_strips(styles)))
     torch.manual_seed(0)
     report(checkpoint.synthesizer, samples, codes)
     if arguments.sheet:

@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,14 +19,14 @@ import contestant
 import numpy as np
 import torch
 from baselines import BASELINES
-from workload import Workload, fp64_images
+from workload import DTYPES, Workload, fp64_images
 
 from ganblot_fast.model.config import PRESETS
 from ganblot_fast.model.pixels import to_grey
 from ganblot_fast.ops import cpu_backend
 
 OURS = "ganblot-fast"
-TOLERANCE = 1e-4
+TOLERANCES = {"fp32": 1e-4, "fp16": 2e-3}
 # With these glibc keeps freed memory, so that page faults do not slow the baselines.
 MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 MIN_SECONDS = 4  # quick cases get more rounds, until they have run this long
@@ -75,7 +76,10 @@ def check_outputs(field: Field, workload: Workload) -> float:
         errors[name] = _error(images[picked], exact.numpy())
         levels = np.abs(grey[picked].astype(int) - to_grey(exact).numpy()).max()
         print(f"  {name:14} error {errors[name]:.1e}, grey levels off by at most {levels}")
-        if not (max(errors[name], _error(images, outputs[OURS][0])) <= TOLERANCE and levels <= 1):
+        worst = max(errors[name], _error(images, outputs[OURS][0]))
+        # The baselines also sum the image in fp16, which is faster and a little less exact.
+        slack = 1 if name == OURS or workload.dtype == "fp32" else 3
+        if not (worst <= slack * TOLERANCES[workload.dtype] and levels <= slack):
             sys.exit(f"{name} gives wrong images, so nothing was timed")
     return errors[OURS]
 
@@ -111,6 +115,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--height", type=_positive, default=256, help="pixels")
     add("--width", type=_positive, default=256, help="pixels")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="where all contestants run")
+    add("--dtype", choices=DTYPES, default="fp32", help="of the features; fp16 is for a GPU")
     add("--threads", type=_positive, default=torch.get_num_threads(), help="for each contestant")
     add("--rounds", type=_positive, default=3, help="timings of each contestant, at least")
     add("--baselines", nargs="+", choices=BASELINES, default=list(BASELINES), help="the rivals")
@@ -135,13 +140,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options, begin = parse_arguments(), time.perf_counter()
-    workload = Workload(
-        options.preset, options.masks, options.styles, options.height, options.width, options.device
-    )
+    workload = Workload(*(getattr(options, field.name) for field in fields(Workload)))
     if not options.default_malloc:
         os.environ.update(MALLOC)
-    kernels = cpu_backend.instruction_sets()[-1] if options.device == "cpu" else "reference"
-    print(f"{workload}\nfp32, {options.threads} threads, {kernels}, torch {torch.__version__}")
+    kernels = cpu_backend.instruction_sets()[-1] if options.device == "cpu" else "cuda"
+    print(f"{workload}\n{options.threads} threads, {kernels}, torch {torch.__version__}")
     results: dict[str, Any] = {**vars(workload), "threads": options.threads, "cases": []}
 
     def record(name: str, times: dict[str, float]) -> None:

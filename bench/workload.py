@@ -15,6 +15,8 @@ from ganblot_fast.model.config import PRESETS, Config
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.synthesis.keys import layer_noise, pair_keys
 
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
+
 
 def random_synthesizer(config: Config) -> Synthesizer:
     """Every parameter is random, since a bias or noise strength of zero would hide a lost term."""
@@ -45,6 +47,7 @@ class Workload:
     height: int
     width: int
     device: str
+    dtype: str
 
     def model(self) -> Synthesizer:
         return random_synthesizer(PRESETS[self.preset])

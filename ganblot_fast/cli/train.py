@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ganblot_fast.cli.options import Device
 from ganblot_fast.training.settings import Settings
 
 _INTERRUPTED = 130  # The shell's exit status for Ctrl-C.
@@ -26,13 +27,14 @@ def train(
     init: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start from this checkpoint's weights.")
     ] = None,
+    device: Device = None,
 ) -> None:
     """Train a model on prepared blots."""
     from ganblot_fast.training.loop import train_model
     from ganblot_fast.training.run_folder import CHECKPOINT_FILE
 
     settings = Settings(steps=steps, seed=seed, batch=batch, crop_size=crop_size)
-    done = train_model(data, out, settings, preset, init)
+    done = train_model(data, out, settings, preset, init, device)
     typer.echo(f"Saved {out / CHECKPOINT_FILE} after {done} of {steps} steps.")
     if done < steps:
         raise typer.Exit(_INTERRUPTED)

@@ -78,7 +78,7 @@ def _read(path: Path) -> Checkpoint:
     }
     style_codes = tensors.pop(_STYLE_CODES).clone()
     with torch.random.fork_rng(devices=[]):
-        synthesizer = Synthesizer(Config(**settings))
+        synthesizer = Synthesizer(Config(**settings)).float()
     synthesizer.load_state_dict(tensors)
     with path.open("rb") as stream:
         return Checkpoint(

@@ -1,15 +1,19 @@
 """Style codes from a frozen CLIP image encoder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.config import Config
+from ganblot_fast.model.linear_layers import LinearOnOneDnn
+from ganblot_fast.model.pixels import from_grey
 
+_BATCH = 16
 _HUE_TURN = 2.2  # Radians from mid grey to white. Under π, so that black and white stay apart.
 
 
@@ -58,3 +62,13 @@ class StyleEncoder(nn.Module):
     def forward(self, images: Sequence[Tensor] | Tensor) -> Tensor:
         squares = torch.stack([fold_to_square(image, self.side) for image in images])
         return self.visual(((tint_by_grey(squares) + 1) / 2 - self.mean) / self.deviation)
+
+    def encode_strips(self, strips: Sequence[np.ndarray]) -> Iterator[Tensor]:
+        """The codes of uint8 strips [H, W], a batch at a time and with no gradient."""
+        for start in range(0, len(strips), _BATCH):
+            greys = (
+                torch.tensor(s, device=self.mean.device) for s in strips[start : start + _BATCH]
+            )
+            with torch.no_grad(), LinearOnOneDnn():
+                codes = self([from_grey(grey)[None] for grey in greys])
+            yield codes

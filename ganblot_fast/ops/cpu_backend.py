@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +18,13 @@ _native = torch.ops.ganblot_cpu
 ALGORITHMS = ("winograd4", "winograd6", "direct")  # the upsampling kernel serves both Winograds
 _BLUR_TAPS = 4
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # in the order of csrc/cpu/kernels.h
+
+
+class Placement(NamedTuple):
+    """A window and its blur, as `Conv` in csrc/cpu/kernels.h wants them."""
+
+    origin: tuple[int, int]
+    taps: tuple[float, ...]  # none without upsampling
 
 
 @dataclass
@@ -118,8 +126,13 @@ def convolve(
     epilogue: Epilogue,
 ) -> Tensor:
     size = window.output_size(x.shape, weight.shape, (1, 1) if blur is None else blur.shape)
-    y = new_result(x, (len(x), len(weight), *size), torch.channels_last, wide_dtype(x))
-    convolve_into(y, None, x, weight, window, blur, styles, epilogue)
+    source = _dense_samples(x, wide_dtype(x))
+    y = new_result(source, (len(x), len(weight), *size), torch.channels_last)
+    scale, noise, bias, ramp, residual = epilogue
+    noise, residual = (t if t is None else _dense_samples(t, y.dtype) for t in (noise, residual))
+    epilogue = Epilogue(_like(scale, y), noise, _like(bias, y), ramp, residual)
+    weight = pack_weight(weight.to(y.dtype))
+    convolve_into(y, None, source, weight, placement(window, blur), _like(styles, y), epilogue)
     return y.to(x.dtype).contiguous(memory_format=layout_of(x))
 
 
@@ -128,44 +141,31 @@ def pack_weight(weight: Tensor) -> Tensor:
     return weight.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
 
 
+def placement(window: Window, blur: Tensor | None) -> Placement:
+    x0, _, y0, _ = window.padding
+    if window.up == (1, 1):
+        return Placement((-x0, -y0), ())
+    height, width = (1, 1) if blur is None else blur.shape
+    return Placement((width + 1 - x0, height + 1 - y0), _blur_factors(blur) or ())
+
+
 def convolve_into(
     y: Tensor | None,
     projected: Tensor | None,
     x: Tensor,
     weight: Tensor,
-    window: Window,
-    blur: Tensor | None,
+    place: Placement,
     styles: Tensor | None,
     epilogue: Epilogue,
     projection: Tensor | None = None,
 ) -> None:
-    """`convolve` into the channels-last `y`, and its dot product with `projection` [N, O] into
-    `projected` [N, 1, H, W]. Either may be None."""
-    source = _dense_samples(x, wide_dtype(x))
-    x0, _, y0, _ = window.padding
-    taps: tuple[float, ...] = ()
-    origin = (-x0, -y0)
-    if window.up != (1, 1):
-        height, width = (1, 1) if blur is None else blur.shape
-        taps, origin = _blur_factors(blur) or (), (width + 1 - x0, height + 1 - y0)
+    """`convolve` into `y`, and its dot product with `projection` [N, O] into `projected`
+    [N, 1, H, W]. Either may be None. The weight is packed, images are channels-last but may be
+    expanded along the batch, the rest is contiguous, and all have one dtype."""
     scale, noise, bias, ramp, residual = epilogue
-    _native.modulated_conv2d(
-        y,
-        projected,
-        source,
-        pack_weight(weight.to(source.dtype)),
-        _like(styles, source),
-        _like(scale, source),
-        None if noise is None else _dense_samples(noise, source.dtype),
-        _like(bias, source),
-        None if residual is None else _dense_samples(residual, source.dtype),
-        _like(projection, source),
-        origin,
-        taps,
-        ramp,
-        _prefers_large_tiles(x, weight),
-        _isa(),
-    )
+    operands = x, weight, styles, scale, noise, bias, residual, projection
+    large_tiles = _prefers_large_tiles(x, weight)
+    _native.modulated_conv2d(y, projected, *operands, *place, ramp, large_tiles, _isa())
 
 
 def cell_moments(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:

@@ -1,4 +1,4 @@
-"""Convolutions whose weights no longer change, writing into memory that is used again."""
+"""Ops whose weights no longer change, writing into memory that is used again."""
 
 import math
 import mmap
@@ -14,7 +14,7 @@ from ganblot_fast.ops import cpu_backend, dispatch
 from ganblot_fast.ops.bias_act import Activation
 from ganblot_fast.ops.modulated_conv2d import convolve_layer, project
 from ganblot_fast.ops.primitives import Epilogue, Ramp, Window
-from ganblot_fast.ops.upfirdn2d import pad_for_up
+from ganblot_fast.ops.upfirdn2d import correlation_taps, pad_for_down, pad_for_up, resample
 
 _LEAKY_RELU = Activation.parse("lrelu", None, None, None)
 _RAMP = Ramp(_LEAKY_RELU.alpha, _LEAKY_RELU.gain)
@@ -42,30 +42,57 @@ class Workspace(threading.local):
 
     def images(self, name: Hashable, shape: Sequence[int]) -> Tensor:
         """A channels-last fp32 tensor, which lasts until `name` is asked for again."""
-        batch, channels, height, width = shape
+        batch, channels, _, width = shape
         size = math.prod(shape)
-        if name not in self._buffers or len(self._buffers[name]) < size:
+        if name not in self._buffers or self._buffers[name].numel() < size:
             self._buffers[name] = _huge_pages(size)
-        return self._buffers[name][:size].view(batch, height, width, channels).permute(0, 3, 1, 2)
+        strides = (size // batch, 1, width * channels, channels)
+        return self._buffers[name].as_strided(shape, strides)
+
+
+class FrozenResampler:
+    """`upsample2d` and `downsample2d` by 2 through one filter, with nothing left to check."""
+
+    def __init__(self, f: Tensor) -> None:
+        two, none = (2, 2), (0, 0, 0, 0)
+        taps = correlation_taps(f, f, False, 1)
+        self._up = 4 * taps, Window(up=two, padding=pad_for_up(none, f.shape, two))
+        self._down = taps, Window(down=two, padding=pad_for_down(none, f.shape, two))
+
+    def up(self, x: Tensor) -> Tensor:
+        return resample(dispatch.select(x), x, *self._up)
+
+    def down(self, x: Tensor) -> Tensor:
+        return resample(dispatch.select(x), x, *self._down)
 
 
 class FrozenConv:
-    """An fp32 3×3 convolution with bias and leaky ReLU. With a `blur` it also upsamples by 2."""
+    """A 3×3 convolution with bias and leaky ReLU. With a `blur` it also upsamples by 2.
+
+    Images are channels-last, in the weight's dtype. Other operands are contiguous fp32.
+    """
 
     def __init__(
         self, weight: Tensor, bias: Tensor, blur: Tensor | None, memory: Workspace
     ) -> None:
-        if dispatch.select(weight) is cpu_backend:
+        self.bias, self.memory = bias.clone(), memory
+        self.window, self.blur = Window(padding=(1, 1, 1, 1)), None
+        if blur is not None:
+            self.window = Window((2, 2), padding=pad_for_up((1, 1, 1, 1), blur.shape, (2, 2)))
+            self.blur = correlation_taps(blur, blur, False, 1)
+        up_blur = None if self.blur is None else self.blur * 4
+        self.place = None
+        if (
+            weight.dtype == torch.float32
+            and dispatch.select(weight) is cpu_backend
+            and cpu_backend.can_convolve(weight, weight, self.window, up_blur)
+        ):
+            self.place = cpu_backend.placement(self.window, up_blur)
             packed = cpu_backend.pack_weight(weight)
             pages = _huge_pages(weight.numel())
             self.weight = pages.as_strided(packed.shape, packed.stride()).copy_(packed)
         else:
             self.weight = weight.clone(memory_format=torch.channels_last)
-        self.bias, self.memory = bias.clone(), memory
-        self.window, self.blur, self.up_blur = Window(padding=(1, 1, 1, 1)), None, None
-        if blur is not None:
-            self.window = Window((2, 2), padding=pad_for_up((1, 1, 1, 1), blur.shape, (2, 2)))
-            self.blur, self.up_blur = blur.flip(0, 1), blur.flip(0, 1) * 4
 
     def __call__(
         self,
@@ -79,40 +106,24 @@ class FrozenConv:
     ) -> Result:
         """Features, which may lie in the workspace's `buffer`. Without one they are not kept."""
         kernels = dispatch.select(x)
-        if kernels is cpu_backend and kernels.can_convolve(
-            x, self.weight, self.window, self.up_blur
-        ):
-            size = [side * self.window.up[0] for side in x.shape[2:]]
+        if kernels is cpu_backend and self.place:
+            batch, _, height, width = x.shape
+            size = height * self.window.up[1], width * self.window.up[0]
             y = projected = None
             if buffer is not None:
-                y = self.memory.images(buffer, (len(x), len(self.weight), *size))
+                y = self.memory.images(buffer, (batch, self.weight.shape[0], *size))
             if projection is not None:
-                projected = x.new_empty(len(x), 1, *size)
+                projected = x.new_empty(batch, 1, *size)
             epilogue = Epilogue(scale, noise, self.bias, _RAMP, residual)
             cpu_backend.convolve_into(
-                y,
-                projected,
-                x,
-                self.weight,
-                self.window,
-                self.up_blur,
-                styles,
-                epilogue,
-                projection,
+                y, projected, x, self.weight, self.place, styles, epilogue, projection
             )
             return Result(_UNUSED if y is None else y, _UNUSED if projected is None else projected)
-        y = convolve_layer(
-            kernels,
-            x,
-            self.weight,
-            self.window,
-            self.blur,
-            styles,
-            scale,
-            noise,
-            self.bias,
-            _LEAKY_RELU,
-        ).contiguous(memory_format=torch.channels_last)
+        operands = self.weight, self.window, self.blur, styles, scale, noise, self.bias
+        y = convolve_layer(kernels, x, *operands, _LEAKY_RELU)
+        y = y.contiguous(memory_format=torch.channels_last)
         if residual is not None:
             y += residual
-        return Result(y, _UNUSED if projection is None else project(y, projection))
+        if projection is None:
+            return Result(y, _UNUSED)
+        return Result(y, project(y, projection.to(y.dtype)).float())

@@ -1,8 +1,8 @@
 """Write a job's images, manifest and sheet."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,6 +23,7 @@ from ganblot_fast.synthesis.job import Job
 _RECORD, _MANIFEST, _SHEET = "job.json", "manifest.csv", "sheet.png"
 _SHEET_SAMPLE = 8  # masks, and styles
 _SHEET_CELL = (256, 128)
+_GPU_BACKLOG = 256  # images waiting to be encoded
 
 
 def write_dataset(model: GanBlot, job: Job, out: Path) -> bool:
@@ -69,10 +70,14 @@ def _write(model: GanBlot, job: Job, folder: Path) -> None:
         transient=True,
         disable=not console.is_terminal,
     )
-    # Encoding takes turns with the engine: a core taken from under its threads stalls them all.
+    # On a CPU, encoding takes turns with the engine: a core taken from its threads stalls them all.
+    backlog = 0 if model.engine.device.type == "cpu" else _GPU_BACKLOG
+    saves: deque[Future[None]] = deque()
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for mask, images in enumerate(rendered):
-            list(pool.map(save, islice(rows, len(images)), images))
+            saves.extend(pool.submit(save, next(rows), image) for image in images)
+            while len(saves) > (backlog if mask + 1 < len(job.masks) else 0):
+                saves.popleft().result()
             if mask in masks:
                 cells.append([job.masks[mask], *images[styles]])
 

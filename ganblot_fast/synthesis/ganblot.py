@@ -16,17 +16,17 @@ from ganblot_fast.data.images import ImageSource, find_images, read_all, read_ma
 from ganblot_fast.data.strips import read_style
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint
-from ganblot_fast.model.linear_layers import LinearOnOneDnn
-from ganblot_fast.model.pixels import from_grey
+from ganblot_fast.model.devices import choose_device
 from ganblot_fast.model.style_encoder import StyleEncoder
 from ganblot_fast.ops.noise import MAX_SIDE
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.keys import content_hash, pair_keys
+from ganblot_fast.synthesis.launches import to_arrays
+from ganblot_fast.synthesis.precision import checked_engine
 
 Images = ImageSource | Iterable[ImageSource]
 
 _MAX_FEATURES = 1 << 29  # values in the finest layer: 2 GiB
-_CLIP_BATCH = 16
 
 
 class GanBlot:
@@ -38,10 +38,17 @@ class GanBlot:
         self.checkpoint_hash = checkpoint_hash
 
     @classmethod
-    def load(cls, path: str | Path | None = None) -> "GanBlot":
-        """Load a checkpoint, or the bundled one."""
-        checkpoint = load_checkpoint(path)
-        return cls(Engine(checkpoint.synthesizer), checkpoint.style_codes, checkpoint.sha256)
+    def load(
+        cls, path: str | Path | None = None, device: str | torch.device | None = None
+    ) -> "GanBlot":
+        """Load a checkpoint, or the bundled one, onto `device`: by default a GPU, if any."""
+        device, checkpoint = choose_device(device), load_checkpoint(path)
+        with torch.autocast(device.type, enabled=False):
+            if device.type == "cpu":
+                engine = Engine(checkpoint.synthesizer)
+            else:
+                engine = checked_engine(checkpoint.synthesizer, checkpoint.style_codes, device)
+        return cls(engine, checkpoint.style_codes, checkpoint.sha256)
 
     def synthesize(
         self, masks: Images, styles: Images | None = None, seed: int = 0
@@ -87,25 +94,20 @@ class GanBlot:
             styles = self.engine.encode_styles(
                 self.style_codes if strips is None else self._codes(strips)
             )
-        for mask in masks:
+
+        def launch(mask: np.ndarray) -> Tensor:
             keys = pair_keys(seed, content_hash(mask), hashes)
             with fp32:
-                images = self.engine.render(torch.tensor(mask), styles, keys)
-            yield images.cpu().numpy()
+                return self.engine.render(torch.tensor(mask), styles, keys)
+
+        return to_arrays(map(launch, masks))
 
     @cached_property
     def style_encoder(self) -> StyleEncoder:
         return StyleEncoder(self.engine.config).to(self.engine.device)
 
     def _codes(self, strips: Sequence[np.ndarray]) -> Tensor:
-        encoder, codes = self.style_encoder, []
-        with torch.inference_mode(), LinearOnOneDnn():
-            for start in range(0, len(strips), _CLIP_BATCH):
-                batch = (torch.tensor(strip) for strip in strips[start : start + _CLIP_BATCH])
-                codes.append(
-                    encoder([from_grey(grey.to(self.engine.device))[None] for grey in batch])
-                )
-        return torch.cat(codes)
+        return torch.cat(list(self.style_encoder.encode_strips(strips)))
 
 
 def _listed(name: str, images: Any) -> list[ImageSource]:

@@ -16,6 +16,7 @@ from ganblot_fast.data.folders import staged_folder
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint
 from ganblot_fast.model.config import PRESETS, Config
+from ganblot_fast.model.devices import choose_device
 from ganblot_fast.model.style_encoder import StyleEncoder
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.training.initial import new_synthesizer
@@ -30,18 +31,25 @@ _SHOWN_LOSSES = ("discriminator", "reconstruction", "band", "histogram")
 
 
 def train_model(
-    data: Path, out: Path, settings: Settings, preset: str | None = None, init: Path | None = None
+    data: Path,
+    out: Path,
+    settings: Settings,
+    preset: str | None = None,
+    init: Path | None = None,
+    device: str | torch.device | None = None,
 ) -> int:
     """Train into the new folder `out`. Return the steps done, which Ctrl-C cuts short."""
+    device = choose_device(device)
     start = load_checkpoint(init).synthesizer if init else None
     config = _choose_config(preset, start)
     corpus = _load_corpus(data)
     rng = np.random.default_rng(settings.seed)
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), expand=False)
 
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
         with staged_folder(out) as folder:
-            style_encoder, texture_encoder = StyleEncoder(config), TextureEncoder()
+            style_encoder = StyleEncoder(config).to(device)
+            texture_encoder = TextureEncoder().to(device)
             # A short run would never draw most of the variants.
             variants = min(settings.variants, settings.steps * settings.batch)
             with progress:
@@ -50,7 +58,7 @@ def train_model(
                 pool = build_pool(corpus, variants, style_encoder, rng, advance)
             progress.remove_task(task)
             torch.manual_seed(settings.seed)
-            synthesizer = start or new_synthesizer(config, pool.codes)
+            synthesizer = (start or new_synthesizer(config, pool.codes)).to(device)
             trainer = Trainer(synthesizer, style_encoder, texture_encoder, settings)
             shown = choose_showcase(corpus, synthesizer.mapping.standardise(pool.codes))
             styles, codes = [corpus[n].image for n in shown], pool.codes[shown]

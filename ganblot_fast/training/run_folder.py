@@ -1,6 +1,5 @@
 """What a run writes."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ganblot_fast.data.provenance import save_labelled
-from ganblot_fast.model.checkpoint import save_checkpoint
+from ganblot_fast.model.checkpoint import load_checkpoint, save_checkpoint
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.training.samples import sample_sheet
 from ganblot_fast.training.settings import Settings
@@ -31,10 +30,8 @@ def write_snapshot(
     """Replace the checkpoint, and add a sample sheet of it."""
     checkpoint = folder / CHECKPOINT_FILE
     save_checkpoint(checkpoint, synthesizer, codes, step)
-    details = {
-        "checkpoint_sha256": hashlib.sha256(checkpoint.read_bytes()).hexdigest(),
-        "step": str(step),
-    }
+    saved = load_checkpoint(checkpoint)
+    details = {"checkpoint_sha256": saved.sha256, "step": str(step)}
     (folder / SAMPLES_FOLDER).mkdir(exist_ok=True)
-    sheet = sample_sheet(synthesizer, styles, codes)
+    sheet = sample_sheet(saved.synthesizer, styles, saved.style_codes)
     save_labelled(folder / SAMPLES_FOLDER / f"step_{step:07}.png", sheet, details)

@@ -24,7 +24,7 @@ def sample_sheet(
     masks = torch.tensor(np.stack(layouts))[:, None].float()
     rows: list[Sequence[np.ndarray | None]] = [[None, *layouts]]
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)  # `torch.manual_seed` would reset a GPU's too
         for style, code in zip(styles, codes, strict=True):
             images = to_grey(synthesizer(masks, code.expand(len(masks), -1)))
             rows.append([style, *images[:, 0].numpy()])

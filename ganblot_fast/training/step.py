@@ -30,10 +30,11 @@ class Trainer:
         texture_encoder: TextureEncoder,
         settings: Settings,
     ) -> None:
+        device = synthesizer.mapping.code_mean.device
         self.synthesizer = synthesizer
         self.averaged = copy.deepcopy(synthesizer).requires_grad_(False)
-        self.segmentor = Segmentor(synthesizer.config)
-        self.discriminator = Discriminator(synthesizer.config)
+        self.segmentor = Segmentor(synthesizer.config).to(device)
+        self.discriminator = Discriminator(synthesizer.config).to(device)
         self.style_encoder, self.texture_encoder = style_encoder, texture_encoder
         self.settings = settings
         self.steps_done = 0

@@ -8,11 +8,8 @@ import torch
 from torch import Tensor
 
 from ganblot_fast.data.corpus import Sample
-from ganblot_fast.model.pixels import from_grey
 from ganblot_fast.model.style_encoder import StyleEncoder
 from ganblot_fast.training.augment import augment
-
-_CLIP_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -31,11 +28,9 @@ def build_pool(
     """Codes come from whole strips, as they do at synthesis. `advance` is told the progress."""
     strips = [*corpus, *(augment(corpus[n % len(corpus)], rng) for n in range(variants))]
     codes = []
-    with torch.no_grad():
-        for start in range(0, len(strips), _CLIP_BATCH):
-            chunk = strips[start : start + _CLIP_BATCH]
-            codes.append(encoder([from_grey(torch.tensor(s.image))[None] for s in chunk]))
-            advance(len(chunk))
+    for batch in encoder.encode_strips([strip.image for strip in strips]):
+        codes.append(batch)
+        advance(len(batch))
     return StylePool(strips, torch.cat(codes))
 
 

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ganblot_fast.data.corpus import Sample
@@ -47,11 +46,10 @@ class WindowSampler:
     def _cut(self, positions: np.ndarray, shape: tuple[int, int]) -> Windows:
         strips = [self.pool.strips[position] for position in positions]
         placed = [(strip, self._box(strip, shape)) for strip in strips]
-        images = torch.tensor(np.stack([strip.image[box] for strip, box in placed]))
-        masks = torch.tensor(np.stack([strip.mask[box] for strip, box in placed]))
-        return Windows(
-            from_grey(images[:, None]), masks[:, None].float(), self.pool.codes[positions.tolist()]
-        )
+        codes = self.pool.codes[positions.tolist()]
+        images = codes.new_tensor(np.stack([strip.image[box] for strip, box in placed]))
+        masks = codes.new_tensor(np.stack([strip.mask[box] for strip, box in placed]))
+        return Windows(from_grey(images[:, None]), masks[:, None], codes)
 
     def _box(self, strip: Sample, shape: tuple[int, int]) -> tuple[slice, slice]:
         wants_bands = self.rng.random() >= _EMPTY_SHARE

@@ -54,6 +54,20 @@ def test_any_instruction_set_threads_and_batching(instruction_set, threads, monk
         torch.set_num_threads(before)
 
 
+def test_a_transposed_mask_on_the_stride():
+    model, mask, codes, keys = job(ODD, 8, 20, 2)
+    assert_matches_fp64(model, mask.T, codes, keys)
+
+
+def test_half_precision_survives_large_styles():
+    model, mask, codes, keys = job(PRESETS["small"], 32, 48, 2)
+    for conv in model.layers():
+        conv.affine.bias.mul_(1e5)
+    engine = Engine(model, torch.float16)
+    images = engine.render(mask, engine.encode_styles(codes), keys, quantise=False)
+    assert_close(images, fp64_images(model, mask, codes, keys), 2e-3)
+
+
 def test_the_engine_is_frozen_and_its_results_are_not_reused_memory():
     model, mask, codes, keys = job(ODD, 16, 16, 2)
     engine = Engine(model)

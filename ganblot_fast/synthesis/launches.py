@@ -1,0 +1,85 @@
+"""Keeps a GPU busy: one launch for a whole mask, and results copied while the next is computed."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_CALLS_BEFORE_CAPTURE = 2  # They compile and check kernels, and show that the shapes repeat.
+
+
+class Replayed:
+    """A function of CUDA tensors that becomes a CUDA graph while their shapes stay the same.
+
+    Only the latest graph is kept, since each holds its activations' memory.
+    """
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self._function = function
+        self._lock = threading.Lock()
+        self._key: object = None
+        self._calls = 0
+        self._graph: _Graph | None = None
+
+    def __call__(self, setting: object, *inputs: Tensor) -> Tensor:
+        """`setting` stands for whatever else decides which kernels run."""
+        key = (setting, *((x.shape, x.dtype) for x in inputs))
+        with self._lock:
+            if key != self._key:
+                if self._graph:
+                    self._graph.idle.synchronize()
+                self._key, self._calls, self._graph = key, 0, None
+            self._calls += 1
+            if self._calls <= _CALLS_BEFORE_CAPTURE:
+                return self._function(*inputs)
+            self._graph = self._graph or _Graph(self._function, inputs)
+            return self._graph.replay(inputs)
+
+
+class _Graph:
+    def __init__(self, function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> None:
+        self.inputs = [x.clone() for x in inputs]
+        self.graph, self.idle = torch.cuda.CUDAGraph(), torch.cuda.Event()
+        # Torch's own capture stream belongs to whichever device captured first.
+        stream = torch.cuda.Stream()
+        with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+            self.output = function(*self.inputs)
+
+    def replay(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        self.idle.wait()  # the last caller may have had another stream
+        torch._foreach_copy_(self.inputs, list(inputs))
+        self.graph.replay()
+        output = self.output.clone()
+        self.idle.record()
+        return output
+
+
+def to_arrays(batches: Iterable[Tensor]) -> Iterator[np.ndarray]:
+    """On a GPU, each batch is handed over only once the next has been launched."""
+    previous = None
+    for batch in batches:
+        if batch.is_cpu:
+            yield batch.numpy()
+            continue
+        download = _Download(batch)
+        if previous:
+            yield previous.result()
+        previous = download
+    if previous:
+        yield previous.result()
+
+
+class _Download:
+    def __init__(self, batch: Tensor) -> None:
+        stream = torch.cuda.Stream(batch.device)
+        stream.wait_stream(torch.cuda.current_stream(batch.device))
+        with torch.cuda.stream(stream):
+            self.pinned = batch.to("cpu", non_blocking=True)
+        batch.record_stream(stream)
+        self.done = stream.record_event()
+
+    def result(self) -> np.ndarray:
+        self.done.synchronize()
+        return self.pinned.numpy().copy()  # callers may keep it, and pinned memory is scarce

@@ -1,0 +1,38 @@
+"""Picks the fastest engine on a device that still gives the CPU's images."""
+
+import copy
+import warnings
+
+import torch
+from torch import Tensor
+
+from ganblot_fast.data.layouts import draw_layouts
+from ganblot_fast.model.synthesizer import Synthesizer
+from ganblot_fast.synthesis.engine import Engine
+from ganblot_fast.synthesis.keys import pair_keys
+
+_PROBES = 4  # enough for the last ones to replay a CUDA graph
+
+
+def checked_engine(synthesizer: Synthesizer, codes: Tensor, device: torch.device) -> Engine:
+    """fp16 on `device`, or fp32 if these weights need it, or else the CPU with a warning."""
+    exact = Engine(synthesizer)
+    expected = _probe(exact, codes)
+    moved = copy.deepcopy(synthesizer).to(device)
+    for dtype in (torch.float16, torch.float32):
+        engine = Engine(moved, dtype)
+        if (_probe(engine, codes) - expected).abs().max() <= 1:
+            return engine
+    warnings.warn(
+        f"using the CPU: images from {device} are over one grey level from its own", stacklevel=3
+    )
+    return exact
+
+
+def _probe(engine: Engine, codes: Tensor) -> Tensor:
+    styles, names = engine.encode_styles(codes), list(map(str, range(len(codes))))
+    images = [
+        engine.render(torch.tensor(mask), styles, pair_keys(seed, "", names))
+        for seed, mask in enumerate(draw_layouts(_PROBES, 64, 128))
+    ]
+    return torch.stack(images).cpu().int()

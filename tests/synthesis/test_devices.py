@@ -1,0 +1,118 @@
+"""The engine's GPU logic. Without a card, a recording stands in for a CUDA graph."""
+
+from contextlib import contextmanager
+from itertools import chain
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ganblot_fast import GanBlot, backend
+from ganblot_fast.data.layouts import draw_layouts
+from ganblot_fast.errors import InputError
+from ganblot_fast.model.checkpoint import load_checkpoint
+from ganblot_fast.model.devices import choose_device
+from ganblot_fast.synthesis import precision
+from ganblot_fast.synthesis.engine import Engine
+from ganblot_fast.synthesis.keys import pair_keys
+from ganblot_fast.synthesis.launches import Replayed
+
+CPU = torch.device("cpu")
+
+
+class RecordedGraph(TorchDispatchMode):
+    """Like a CUDA graph, it repeats the same ops on the same memory, and Python takes no part."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        assert all(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(result)), "a host read"
+        self.calls.append((op, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for op, args, kwargs, result in self.calls:
+            fresh = op(*args, **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                if old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+@pytest.fixture
+def graphs():
+    captured = []
+
+    @contextmanager
+    def capture(graph, **_):
+        captured.append(graph)
+        with graph:
+            yield
+
+    stand_ins = {"Event": mock.Mock, "Stream": mock.Mock}
+    with mock.patch.multiple(torch.cuda, CUDAGraph=RecordedGraph, graph=capture, **stand_ins):
+        yield captured
+
+
+@torch.inference_mode()
+def test_a_replayed_graph_follows_new_masks_styles_and_keys(checkpoint, graphs):
+    with backend("reference"):
+        engine = Engine(load_checkpoint(checkpoint).synthesizer)
+        replayed, results = Replayed(engine._render_flat), []
+        for seed, width in enumerate([16] * 5 + [24] * 2 + [16] * 4):
+            mask, keys = (torch.rand(8, width) > 0.5).float(), pair_keys(seed, "", "ab")
+            styles = engine.encode_styles(torch.randn(2, 512))
+            images = replayed(None, mask, keys, *chain(*styles))
+            results.append((images, engine.render(mask, styles, keys)))
+    assert all(torch.equal(*pair) for pair in results)
+    assert len(graphs) == 2
+
+
+def test_the_bundled_model_is_within_a_grey_level_in_half_precision():
+    bundled = load_checkpoint()
+    engine = precision.checked_engine(bundled.synthesizer, bundled.style_codes, CPU)
+    assert engine.dtype == torch.float16
+
+
+def test_weights_that_overflow_half_precision_run_in_fp32(checkpoint):
+    loaded = load_checkpoint(checkpoint)
+    with torch.no_grad():
+        loaded.synthesizer.mask_encoder.convs[0].weight.mul_(1e6)
+    engine = precision.checked_engine(loaded.synthesizer, loaded.style_codes, CPU)
+    assert engine.dtype == torch.float32
+
+
+def test_a_device_that_gives_wrong_images_is_left_for_the_cpu(checkpoint):
+    loaded, probe, offsets = load_checkpoint(checkpoint), precision._probe, iter([0, 3, 3])
+    with (
+        mock.patch.object(precision, "_probe", lambda *args: probe(*args) + next(offsets)),
+        pytest.warns(UserWarning, match="using the CPU"),
+    ):
+        precision.checked_engine(loaded.synthesizer, loaded.style_codes, CPU)
+
+
+def test_device_names():
+    assert choose_device("cpu") == CPU
+    for name in ("gpu", "cuda:99"):
+        with pytest.raises(InputError, match=f"no device '{name}'"):
+            choose_device(name)
+    with mock.patch.multiple(
+        torch.cuda, is_available=lambda: True, device_count=lambda: 2, current_device=lambda: 1
+    ):
+        assert choose_device(None) == choose_device("cuda") == torch.device("cuda:1")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_card_gives_the_cpus_images():
+    masks = [*draw_layouts(6), *draw_layouts(2, 50, 70), *draw_layouts(4, 256, 256)]
+    on_card = GanBlot.load()
+    assert on_card.engine.device.type == "cuda"
+    assert on_card.engine.dtype == torch.float16
+    expected = GanBlot.load(device="cpu").synthesize(masks)
+    for ours, exact in zip(on_card.synthesize(masks), expected, strict=True):
+        assert np.abs(ours.astype(int) - exact).max() <= 1

@@ -4,7 +4,7 @@
 // Up to this size the transformed weights are made once and shared. Beyond it each thread makes a
 // panel's when it needs them: that is quicker than reading four times the weights from memory.
 constexpr Index kSharedWeightBytes = 10 << 20;
-constexpr Index kSharedBlockBytes = 384 << 10;  // a block's inputs and products, to fit in L2
+constexpr Index kSharedBlockBytes = 256 << 10;  // a block's inputs and products, to fit in L2
 constexpr Index kPrivateBlockBytes = 10 << 20;  // large, to spread the cost of the weights
 constexpr Index kFewestTiles = 24;
 
@@ -185,10 +185,13 @@ class TiledConv {
                kStep, kReads, kUp ? 0 : p.origin_y, kUp ? 0 : p.origin_x);
   }
 
+  // One more than a tile's products fill, or all tiles' would fall in the same cache sets.
+  static Index tile_vectors(Index vectors) { return kProductPlanes * vectors + 1; }
+
   // Products come out as [tile, product, vectors], so that finishing a tile reads them in order.
   void multiply(const T* inputs, Index plane, Index rows, const T* weights, const T* next_panel,
                 Index vectors, T* products, Lookahead& lookahead) const {
-    const Product shape = {p.inputs, depth, pitch, kProductPlanes * vectors * kLanes, lookahead};
+    const Product shape = {p.inputs, depth, pitch, tile_vectors(vectors) * kLanes, lookahead};
     const auto multiply_rows = multiplier_for(vectors);
     constexpr int kLast = kWeights - 1;
     for (int w = 0; w < kWeights * kWeights; ++w, weights += weight_stride) {
@@ -212,7 +215,7 @@ class TiledConv {
     const Index carry_size = Scheme::carry_size(tile_columns) * pitch / kLanes;
 
     T* inputs = scratch_for(Slot::inputs, kInputPlanes * plane);
-    T* products = scratch_for(Slot::products, step * kProductPlanes * pitch);
+    T* products = scratch_for(Slot::products, step * tile_vectors(pitch / kLanes) * kLanes);
     T* own_weights = shared_weights ? nullptr : scratch_for(Slot::weights, panel_size);
     Vec* carries = scratch_for<Vec>(Slot::carries, (end_panel - first_panel) * carry_size);
     Patch patch;
@@ -247,7 +250,7 @@ class TiledConv {
         const auto write_patch = patch_writer_for(panel.count);
         tile = first_tile;
         for (Index t = 0; t < count; ++t, advance(tile)) {
-          Scheme::finish(p, tile, reinterpret_cast<Vec*>(products) + t * kProductPlanes * vectors,
+          Scheme::finish(p, tile, reinterpret_cast<Vec*>(products) + t * tile_vectors(vectors),
                          vectors, carries + (index - first_panel) * carry_size, patch);
           patch.sample = tile.sample;
           if (first + t >= start) write_patch(p, panel, patch);

@@ -17,7 +17,7 @@ from ganblot_fast.synthesis.modulation import Modulation, Styles
 
 # Features held at one level. Coarse levels then take many pairs at once, which spreads the cost of
 # their large weights, and fine levels take few, which keeps them in the cache.
-_BYTES_PER_THREAD = 4 << 20
+_BYTES_PER_THREAD = 8 << 20
 _BYTES_ON_GPU = 512 << 20
 
 

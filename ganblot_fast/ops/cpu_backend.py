@@ -112,8 +112,9 @@ def can_convolve(x: Tensor, weight: Tensor, window: Window, blur: Tensor | None)
         return True
     height, width = (1, 1) if blur is None else blur.shape
     x0, x1, y0, y1 = window.padding
-    # The kernel's tiles cover the whole transposed convolution and its blur, and no more.
-    covered = max(x0, x1) <= width + 1 and max(y0, y1) <= height + 1
+    # The kernel's tiles start where the blurred transposed convolution does, and may end as few as
+    # 4 pixels after twice the image.
+    covered = max(x0, x1) <= width + 1 and max(y0, y1) <= height + 1 and max(x1, y1) <= 4
     return window.up == (2, 2) and covered and _blur_factors(blur) is not None
 
 

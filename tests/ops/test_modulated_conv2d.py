@@ -107,6 +107,16 @@ def test_each_algorithm_and_schedule(cpu, sizes, algorithm, up):
     assert kernel.call_count == (3 if winograd else 0)
 
 
+@pytest.mark.parametrize("side", range(4))
+def test_upsampling_fills_any_padding(cpu, side):
+    for taps in range(1, 5):
+        for amount in range(7):
+            padding = [amount if other == side else 1 for other in range(4)]
+            settings = (None, 2, 1, padding, separable_filter(taps, taps), True, True)
+            arguments = (*operands(1, 2, 3, 4, 8), *settings)
+            assert_close(ops.modulated_conv2d(*arguments), oracles.modulated_conv2d(*arguments))
+
+
 @pytest.mark.parametrize("up", [1, 2])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
 def test_other_dtypes(cpu, dtype, up):

@@ -42,7 +42,8 @@ def soft_histogram(
     """
     check_images("x", x)
     check_choice("kernel", kernel, _SPLINES)
-    if integer("bins", bins, 1) > MAX_BINS:
+    bins = integer("bins", bins, 1)
+    if bins > MAX_BINS:
         raise ValueError(f"bins must be at most {MAX_BINS}, not {bins}")
     low, high = _parse_range(value_range)
     values = x.flatten(2).flatten(0, 1)

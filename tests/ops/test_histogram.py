@@ -1,3 +1,4 @@
+import numpy as np
 import oracles
 import pytest
 import torch
@@ -29,6 +30,11 @@ def test_ends_keep_their_mass(any_backend, kernel):
     x = torch.tensor([0, 1, -5, torch.inf]).view(1, 1, 1, 4)
     assert ops.soft_histogram(x, (0, 1), 4, kernel=kernel).flatten().tolist() == [0.5, 0, 0, 0.5]
     assert ops.soft_histogram(x, (0, 1), 1, kernel=kernel).item() == 1
+
+
+def test_bins_may_be_a_narrow_numpy_integer(any_backend):
+    x = torch.rand(1, 1, 9, 9)
+    assert_close(ops.soft_histogram(x, (0, 1), np.uint8(255)), oracles.soft_histogram(x, 0, 1, 255))
 
 
 def test_nan_spoils_its_own_row_only(any_backend):

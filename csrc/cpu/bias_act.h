@@ -23,9 +23,11 @@ struct VecRamp {
 void masked_scale(const BiasAct<T>& p) {
   parallel(p.size, kGrain, [&](Index begin, Index end) {
     const VecRamp ramp(p.ramp);
+    const bool flat = p.ramp.slope == 0;  // multiplying by 0 would not stop an infinite gradient
     for (Index i = begin; i < end; i += kLanes) {
       const Vec y = load(p.x + i, end - i);
       Vec grad = load(p.grad + i, end - i) * (y > 0 ? ramp.gain : ramp.gain * ramp.slope);
+      if (flat) grad = y > 0 ? grad : Vec{};
       if (ramp.clamps) grad = (y < 0 ? -y : y) < ramp.limit ? grad : Vec{};
       store(p.y + i, grad, end - i);
     }

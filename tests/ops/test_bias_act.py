@@ -69,6 +69,12 @@ def test_edges(any_backend):
     assert ops.bias_act(torch.empty(0, 3), torch.ones(3)).shape == (0, 3)
 
 
+def test_relu_stops_an_infinite_gradient(cpu):
+    x = torch.tensor([-1.0, 4.0], requires_grad=True)
+    ops.bias_act(x, act="relu", gain=1).sqrt().sum().backward()
+    assert x.grad.tolist() == [0, 0.25]
+
+
 def test_half_input_with_fp32_bias(any_backend):
     x = (torch.randn(3, 21) * 2).half().requires_grad_()
     b = torch.randn(21, requires_grad=True)

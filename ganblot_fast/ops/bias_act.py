@@ -115,8 +115,11 @@ class _BiasAct(torch.autograd.Function):
     ) -> Tensor:
         y = kernels.bias_act(x, b, dim, ramp)
         ctx.settings = dim, ramp, kernels
-        # Callers add to a linear result in place, so keep it only when the gradient depends on it.
-        ctx.save_for_backward(None if ramp.slope == 1 and ramp.limit == math.inf else y)
+        if ramp.slope != 1:
+            ctx.save_for_backward(y)
+        else:
+            # Callers add to a linear result in place, so a clamp's gradient needs its own copy.
+            ctx.save_for_backward(None if ramp.limit == math.inf else y.clone())
         return y
 
     @staticmethod

@@ -92,6 +92,12 @@ def test_a_linear_result_may_be_changed_in_place(any_backend):
     assert (x.grad == 2).all()
 
 
+def test_a_clamped_linear_result_may_be_changed_in_place(any_backend):
+    x = torch.tensor([0.5, 3.0], requires_grad=True)
+    ops.bias_act(x, clamp=1).add_(5).sum().backward()
+    assert x.grad.tolist() == [1, 0]
+
+
 @pytest.mark.parametrize("act", ["lrelu", "swish"])
 def test_gradcheck(fp64_backend, act):
     assert_gradchecks(

@@ -188,8 +188,11 @@ def _modulation(
     if x.dtype != torch.float16:
         return weight, styles, scale
     # Keep the operands near 1 so that half-precision products and sums cannot overflow.
-    peak = styles.detach().abs().amax(1, keepdim=True).clamp(min=1e-12)
-    norm = weight.detach().flatten(1).norm(dim=1).clamp(min=1e-12)
+    # Gradients are multiplied by these factors, and would underflow if they were smaller than
+    # demodulation can make up for.
+    least = DEMODULATION_EPSILON**0.5 if demodulate else 1
+    peak = styles.detach().abs().amax(1, keepdim=True).clamp(min=least)
+    norm = weight.detach().flatten(1).norm(dim=1).clamp(min=least)
     undo = peak * norm
     return (
         weight / norm[:, None, None, None],

@@ -136,6 +136,17 @@ def test_half_precision_does_not_overflow(any_backend, inputs, side, style, expe
     assert y.item() == pytest.approx(expected, rel=2e-3)
 
 
+@pytest.mark.parametrize("demodulate", [False, True])
+@pytest.mark.parametrize("zeroed", [1, 2], ids=["weight", "styles"])
+def test_a_zero_operand_takes_a_gradient_in_half_precision(any_backend, zeroed, demodulate):
+    x, weight, styles = operands(2, 3, 4, 5, 5)
+    arguments = [x.half(), weight, styles, None, 1, 1, [1] * 4, None, demodulate, True]
+    zero = arguments[zeroed].zero_().requires_grad_()
+    (ours,) = torch.autograd.grad(ops.modulated_conv2d(*arguments).sum(), zero)
+    (exact,) = torch.autograd.grad(oracles.modulated_conv2d(*arguments).sum(), zero)
+    assert_close(ours, exact, 2e-3)
+
+
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (4, 2), (1, 1)])
 def test_plain_convolution(any_backend, kernel, stride):
     x, weight, _ = operands(2, 5, 7, 8, 11, (kernel, kernel))

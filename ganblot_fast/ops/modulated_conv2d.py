@@ -179,13 +179,19 @@ def _check_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
         check_tensor("bias", bias, weight.shape[:1], x)
 
 
+def _may_convolve_in_fp16(x: Tensor) -> bool:
+    device = "cuda" if x.is_cuda else "cpu"
+    autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    return torch.float16 in (x.dtype, autocast)
+
+
 def _modulation(
     x: Tensor, weight: Tensor, styles: Tensor, demodulate: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The weight, and the factors to apply before and after convolving with it."""
     weight, styles = weight.to(wide_dtype(x)), styles.to(wide_dtype(x))
     scale = demodulation(styles, weight.square().sum((2, 3))) if demodulate else None
-    if x.dtype != torch.float16:
+    if not _may_convolve_in_fp16(x):
         return weight, styles, scale
     # Keep the operands near 1 so that half-precision products and sums cannot overflow.
     # Gradients are multiplied by these factors, and would underflow if they were smaller than

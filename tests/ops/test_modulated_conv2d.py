@@ -136,6 +136,13 @@ def test_half_precision_does_not_overflow(any_backend, inputs, side, style, expe
     assert y.item() == pytest.approx(expected, rel=2e-3)
 
 
+def test_autocast_does_not_overflow(any_backend):
+    ones = torch.ones(1, 256, 1, 1)
+    with torch.autocast(ones.device.type, torch.float16):
+        y = ops.modulated_conv2d(ones, ones, torch.full((1, 256), 1000.0))
+    assert y.item() == pytest.approx(16, rel=2e-3)
+
+
 @pytest.mark.parametrize("demodulate", [False, True])
 @pytest.mark.parametrize("zeroed", [1, 2], ids=["weight", "styles"])
 def test_a_zero_operand_takes_a_gradient_in_half_precision(any_backend, zeroed, demodulate):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 
 def layout_of(x: Tensor) -> torch.memory_format:
@@ -29,4 +30,9 @@ def new_result(
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:
+    """Whether autograd must see the call. A bare kernel would drop a forward-mode tangent."""
+    if forward_ad._current_level >= 0 and any(
+        t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
+    ):
+        return True
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from oracles import LAYOUTS, strided
+from torch.autograd import forward_ad
 
 from ganblot_fast import backend, ops
 
@@ -91,6 +92,15 @@ BAD_CALLS = [
 def test_a_bad_argument_is_named(name, call):
     with pytest.raises((TypeError, ValueError), match=f"^{name} "):
         call()
+
+
+@pytest.mark.parametrize(
+    "op", [ops.bias_act, lambda x: ops.filter2d(x, None), lambda x: ops.conv2d(x, WEIGHT)]
+)
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")  # torch's own, on first use
+def test_the_kernels_refuse_forward_mode_derivatives(cpu, op):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        op(forward_ad.make_dual(X, X))
 
 
 def test_a_forced_backend_never_falls_back():

@@ -16,13 +16,15 @@ def keyed_noise(keys: Tensor, height: int, width: int) -> Tensor:
 
     A pixel depends only on its key and position, so a larger field contains a smaller one.
     """
+    if keys.dtype != torch.int64 or keys.shape[1:] != (2,):
+        raise ValueError(f"keys must be int64 [N, 2], not {keys.dtype} {list(keys.shape)}")
     if max(height, width) > MAX_SIDE:
         raise ValueError(f"noise is at most {MAX_SIDE} pixels a side, not {height}×{width}")
     quantiles = _quantiles(keys.device)
     if dispatch.select(quantiles) is cpu_backend:
         return cpu_backend.keyed_noise(keys, quantiles, height, width)
     rows, columns = (torch.arange(size, device=keys.device) for size in (height, width))
-    first, second = keys.T[:, :, None, None, None]
+    first, second = keys.T[:, :, None, None, None] & _WORD
     bits = _mix(_mix(_mix(rows[:, None] << 16 | columns) ^ first) ^ second)
     return quantiles[bits >> 16]
 

@@ -1,3 +1,4 @@
+import pytest
 import scipy.stats
 import torch
 
@@ -11,6 +12,17 @@ def test_kernel_and_reference_give_the_same_bits(cpu):
     ours = keyed_noise(KEYS, 131, 77)
     with backend("reference"):
         assert torch.equal(ours, keyed_noise(KEYS, 131, 77))
+
+
+def test_only_the_low_word_of_a_key_counts(any_backend):
+    keys = torch.tensor([[2**40 + 1, -5]])
+    assert torch.equal(keyed_noise(keys, 3, 4), keyed_noise(keys % 2**32, 3, 4))
+
+
+@pytest.mark.parametrize("keys", [KEYS[:, :1], KEYS[:, 0], KEYS.int()])
+def test_other_keys_are_refused(keys):
+    with pytest.raises(ValueError, match=r"^keys "):
+        keyed_noise(keys, 3, 4)
 
 
 def test_a_pixel_depends_only_on_its_key_and_position():

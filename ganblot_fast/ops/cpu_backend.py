@@ -99,7 +99,9 @@ def upfirdn2d(x: Tensor, taps: Tensor, window: Window) -> Tensor:
     layout = layout_of(x)
     source = _dense(x, layout)
     y = new_result(source, (*x.shape[:2], *window.output_size(x.shape, taps.shape)), layout)
-    geometry = (*window.up, *window.down, *window.padding[::2])
+    # The kernel stages `down` pixels for each output, which a lone column does not need.
+    down = window.down[0] if y.shape[3] > 1 else 1, window.down[1]
+    geometry = (*window.up, *down, *window.padding[::2])
     interleaved = layout == torch.channels_last
     _native.upfirdn2d(y, source, _like(taps, source), geometry, interleaved, _isa())
     return y.to(x.dtype)

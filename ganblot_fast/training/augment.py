@@ -4,17 +4,50 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from ganblot_fast.data.corpus import Sample
 from ganblot_fast.training.settings import WINDOW_UNIT
 
 _BACKGROUND_GREYS = (35, 255)
+_FEATHER = 8  # Rows over which a strip fades into the membrane around it.
 
 
 def augment(strip: Sample, rng: np.random.Generator) -> Sample:
     """A flipped, trimmed, stretched and re-exposed copy."""
     image, mask = _reshape(strip.image, strip.mask, rng)
     return replace(strip, image=_expose(image, rng), mask=mask)
+
+
+def on_membrane(
+    strip: Sample, shape: tuple[int, int], with_bands: bool, rng: np.random.Generator
+) -> Sample:
+    """A window of any shape on bare membrane in the strip's style, maybe with the strip on it.
+
+    Crops hug their bands, so they never show what lies far from both a band and a border.
+    """
+    (rows, columns), (height, width) = shape, strip.image.shape
+    left = rng.integers(max(width - columns, 0), endpoint=True)
+    image, mask = (
+        np.pad(pixels, ((0, 0), (0, max(columns - width, 0))), "symmetric")[:, left:][:, :columns]
+        for pixels in (strip.image.astype(np.float32), strip.mask)
+    )
+    above = rng.integers(min(rows - height, 0), max(rows - height, 0), endpoint=True)
+    source = np.arange(rows) - above
+    nearest = source.clip(0, height - 1)
+    share = (np.minimum(source + 1, height - source) / _FEATHER).clip(0, 1)[:, None] * with_bands
+    blended = share * image[nearest] + (1 - share) * _bare(image, rows, rng)
+    grey = np.rint(blended.clip(0, 255)).astype(np.uint8)
+    return replace(strip, image=grey, mask=mask[nearest] & (share > 0.5))
+
+
+def _bare(image: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """`rows` of the image's lane traces and grain, without its bands."""
+    smooth = ndimage.gaussian_filter(image, 1.5)
+    traces = ndimage.gaussian_filter1d(np.percentile(smooth, 75, axis=0), 2)
+    # A median, since the edges of bands too faint for the mask would pass for grain.
+    grain = 1.5 * np.median(np.abs(image - smooth))
+    return traces + rng.normal(0, grain, (rows, len(traces)))
 
 
 def _reshape(

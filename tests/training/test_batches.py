@@ -3,7 +3,7 @@ import torch
 
 from ganblot_fast.data.corpus import Sample
 from ganblot_fast.model.pixels import to_grey
-from ganblot_fast.training.augment import augment
+from ganblot_fast.training.augment import augment, on_membrane
 from ganblot_fast.training.styles import StylePool, choose_showcase
 from ganblot_fast.training.windows import WindowSampler
 
@@ -42,11 +42,25 @@ def test_windows_hold_no_padding_and_carry_their_strips_mask_and_code():
         assert pairs.images.shape == styles.images.shape
         shapes.add(pairs.images.shape)
         for image, mask, code in zip(*pairs, strict=True):
-            assert (to_grey(image) == torch.where(mask > 0, 20, code)).all()
+            is_exact = to_grey(image) == torch.where(mask > 0, 20, code)
+            # A large window fades its strip out.
+            assert is_exact.all() if len(pairs.codes) == 3 else is_exact.float().mean() > 0.75
             seen.add(code.item())
             empty.append(not mask.any())
     assert len(shapes) >= 4 and seen == set(greys)
     assert 0.05 < np.mean(empty) < 0.6
+
+
+def test_a_strip_on_bare_membrane_keeps_its_bands_under_its_mask():
+    rng, tall = np.random.default_rng(0), strip(60, 100)
+    tall = Sample("", "", np.roll(tall.image, 20, 0), np.roll(tall.mask, 20, 0))
+    for shape in (128, 240), (48, 64), (64, 16):
+        window = on_membrane(tall, shape, True, rng)
+        assert window.image.shape == shape
+        assert np.array_equal(window.image, np.where(window.mask, 20, 200))
+        bare = on_membrane(tall, shape, False, rng)
+        assert (bare.image == 200).all() and not bare.mask.any()
+    assert on_membrane(tall, (128, 100), True, rng).mask.sum() == tall.mask.sum()
 
 
 def test_the_showcase_has_clear_bands_and_distant_codes():

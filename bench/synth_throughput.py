@@ -19,7 +19,7 @@ import contestant
 import numpy as np
 import torch
 from baselines import BASELINES
-from workload import DTYPES, Workload, fp64_images
+from workload import DTYPES, MALLOC, Workload, fp64_images
 
 from ganblot_fast.model.config import PRESETS
 from ganblot_fast.model.pixels import to_grey
@@ -27,8 +27,6 @@ from ganblot_fast.ops import cpu_backend
 
 OURS = "ganblot-fast"
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-3}
-# With these glibc keeps freed memory, so that page faults do not slow the baselines.
-MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 MIN_SECONDS = 4  # quick cases get more rounds, until they have run this long
 
 

@@ -15,6 +15,8 @@ from ganblot_fast.model.config import PRESETS, Config
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.synthesis.keys import layer_noise, pair_keys
 
+# With these glibc keeps freed memory, so that page faults do not slow the baselines.
+MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
 

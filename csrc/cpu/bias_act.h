@@ -23,13 +23,14 @@ struct VecRamp {
 void masked_scale(const BiasAct<T>& p) {
   parallel(p.size, kGrain, [&](Index begin, Index end) {
     const VecRamp ramp(p.ramp);
+    const Output output(p.size);
     const bool flat = p.ramp.slope == 0;  // multiplying by 0 would not stop an infinite gradient
     for (Index i = begin; i < end; i += kLanes) {
       const Vec y = load(p.x + i, end - i);
       Vec grad = load(p.grad + i, end - i) * (y > 0 ? ramp.gain : ramp.gain * ramp.slope);
       if (flat) grad = y > 0 ? grad : Vec{};
       if (ramp.clamps) grad = (y < 0 ? -y : y) < ramp.limit ? grad : Vec{};
-      store(p.y + i, grad, end - i);
+      output.write(p.y + i, grad, end - i);
     }
   });
 }
@@ -43,6 +44,7 @@ void bias_act(const BiasAct<T>& p) {
   const T floor = p.ramp.slope == 0 ? 0 : -std::numeric_limits<T>::infinity();
   parallel(p.size, kGrain, [&](Index begin, Index end) {
     const VecRamp ramp(p.ramp);
+    const Output output(p.size);
     const Vec lowest = splat(floor);
     Index offset = begin % span, which = begin / span % p.bias_size;
     for (Index at = begin; at < end; offset = 0) {
@@ -52,7 +54,7 @@ void bias_act(const BiasAct<T>& p) {
       T* y = p.y + at;
       for (Index i = 0; i < count; i += kLanes) {
         const Vec sum = load(x + i, count - i) + (bias ? load(bias + i, count - i) : constant);
-        store(y + i, ramp.after_gain((sum < lowest ? lowest : sum) * ramp.gain), count - i);
+        output.write(y + i, ramp.after_gain((sum < lowest ? lowest : sum) * ramp.gain), count - i);
       }
       at += count;
       if (++which == p.bias_size) which = 0;

@@ -57,7 +57,9 @@ const T* read(const Maybe& tensor) {
 
 template <class T>
 T* write(const Maybe& tensor) {
-  return tensor ? tensor->mutable_data_ptr<T>() : nullptr;
+  if (!tensor) return nullptr;
+  prefer_huge_pages(tensor->mutable_data_ptr<T>(), tensor->numel() * sizeof(T));
+  return tensor->mutable_data_ptr<T>();
 }
 
 template <class T>
@@ -72,11 +74,23 @@ Cells<T> as_cells(const Tensor& x, const Tensor& table, double scale, double off
   return {x.const_data_ptr<T>(), x.size(0), x.size(1), table.size(1), table.size(2), scale, offset};
 }
 
+template <class T>
+Conv<T> as_conv(const Tensor& x, const Tensor& out, const Tensor& weight, const Integers& origin,
+                bool downsample) {
+  Conv<T> p = {};
+  p.x = samples<T>(x);
+  p.batch = x.size(0), p.inputs = x.size(1), p.outputs = weight.size(0);
+  p.in_height = x.size(2), p.in_width = x.size(3);
+  p.out_height = out.size(2), p.out_width = out.size(3);
+  p.origin_x = origin.at(0), p.origin_y = origin.at(1), p.downsample = downsample;
+  return p;
+}
+
 void bias_act(Tensor y, Tensor x, Maybe bias, Maybe grad, std::int64_t run, Numbers ramp,
               std::int64_t isa) {
   dispatch(x, isa, [&](const auto& kernels, auto zero) {
     using T = decltype(zero);
-    kernels.bias_act({y.mutable_data_ptr<T>(), x.const_data_ptr<T>(), read<T>(bias), read<T>(grad),
+    kernels.bias_act({write<T>(y), x.const_data_ptr<T>(), read<T>(bias), read<T>(grad),
                       x.numel(), bias ? bias->numel() : 1, run, as_ramp(ramp)});
   });
 }
@@ -86,7 +100,7 @@ void upfirdn2d(Tensor y, Tensor x, Tensor taps, Integers window, bool channels_l
   dispatch(x, isa, [&](const auto& kernels, auto zero) {
     using T = decltype(zero);
     const Index depth = channels_last ? x.size(1) : 1;
-    kernels.upfirdn2d({y.mutable_data_ptr<T>(), x.const_data_ptr<T>(), taps.const_data_ptr<T>(),
+    kernels.upfirdn2d({write<T>(y), x.const_data_ptr<T>(), taps.const_data_ptr<T>(),
                        x.size(0) * x.size(1) / depth, depth, x.size(2), x.size(3), y.size(2),
                        y.size(3), taps.size(0), taps.size(1), window.at(0), window.at(1),
                        window.at(2), window.at(3), window.at(4), window.at(5)});
@@ -95,25 +109,53 @@ void upfirdn2d(Tensor y, Tensor x, Tensor taps, Integers window, bool channels_l
 
 void modulated_conv2d(Maybe y, Maybe projected, Tensor x, Tensor weight, Maybe styles, Maybe scale,
                       Maybe noise, Maybe bias, Maybe residual, Maybe projection, Integers origin,
-                      Numbers blur, Numbers ramp, bool large_tiles, std::int64_t isa) {
+                      Numbers blur, bool downsample, Numbers ramp, bool large_tiles,
+                      std::int64_t isa) {
   dispatch(x, isa, [&](const auto& kernels, auto zero) {
     using T = decltype(zero);
-    const Tensor& out = y ? *y : projected.value();
-    Conv<T> p = {};
+    Conv<T> p = as_conv<T>(x, y ? *y : projected.value(), weight, origin, downsample);
     p.y = write<T>(y), p.projected = write<T>(projected);
-    p.x = samples<T>(x), p.noise = samples<T>(noise), p.residual = samples<T>(residual);
+    p.noise = samples<T>(noise), p.residual = samples<T>(residual);
     p.weight = weight.const_data_ptr<T>();
     p.styles = read<T>(styles), p.scale = read<T>(scale), p.bias = read<T>(bias);
     p.projection = read<T>(projection);
-    p.batch = x.size(0), p.inputs = x.size(1), p.outputs = weight.size(0);
-    p.in_height = x.size(2), p.in_width = x.size(3);
-    p.out_height = out.size(2), p.out_width = out.size(3);
-    p.origin_x = origin.at(0), p.origin_y = origin.at(1);
     p.upsample = !blur.empty(), p.large_tiles = large_tiles;
     for (int i = 0; p.upsample && i < 4; ++i)
       p.blur_x[i] = T(blur.at(i)), p.blur_y[i] = T(blur.at(4 + i));
     p.ramp = as_ramp(ramp);
     kernels.modulated_conv2d(p);
+  });
+}
+
+void weight_gradient(Tensor result, Tensor x, Tensor grad, Integers origin, bool downsample,
+                     std::int64_t isa) {
+  dispatch(x, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    kernels.weight_gradient(as_conv<T>(x, grad, result, origin, downsample),
+                            grad.const_data_ptr<T>(), write<T>(result));
+  });
+}
+
+void transpose(Tensor y, Tensor x, std::int64_t rows, std::int64_t columns, std::int64_t isa) {
+  dispatch(x, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    kernels.transpose(write<T>(y), x.const_data_ptr<T>(), x.size(0), rows, columns);
+  });
+}
+
+void pack_weight(Tensor y, Tensor weight, bool flip, std::int64_t isa) {
+  dispatch(weight, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    kernels.pack_weight({write<T>(y), weight.const_data_ptr<T>(), weight.size(0),
+                         weight.size(1), weight.stride(0), weight.stride(1), weight.stride(3),
+                         flip});
+  });
+}
+
+void filter_energy(Tensor y, Tensor weight, std::int64_t isa) {
+  dispatch(weight, isa, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    kernels.filter_energy(write<T>(y), weight.const_data_ptr<T>(), y.numel());
   });
 }
 
@@ -131,7 +173,7 @@ void cell_polynomial(Tensor y, Tensor x, Tensor table, double scale, double offs
   dispatch(x, isa, [&](const auto& kernels, auto zero) {
     using T = decltype(zero);
     kernels.cell_polynomial(as_cells<T>(x, table, scale, offset), table.const_data_ptr<double>(),
-                            y.mutable_data_ptr<T>());
+                            write<T>(y));
   });
 }
 
@@ -152,8 +194,13 @@ STABLE_TORCH_LIBRARY(ganblot_cpu, m) {
         "int isa) -> ()");
   m.def("modulated_conv2d(Tensor(a!)? y, Tensor(b!)? projected, Tensor x, Tensor weight, "
         "Tensor? styles, Tensor? scale, Tensor? noise, Tensor? bias, Tensor? residual, "
-        "Tensor? projection, int[] origin, float[] blur, float[] ramp, bool large_tiles, "
+        "Tensor? projection, int[] origin, float[] blur, bool downsample, float[] ramp, "
+        "bool large_tiles, int isa) -> ()");
+  m.def("weight_gradient(Tensor(a!) result, Tensor x, Tensor grad, int[] origin, bool downsample, "
         "int isa) -> ()");
+  m.def("transpose(Tensor(a!) y, Tensor x, int rows, int columns, int isa) -> ()");
+  m.def("pack_weight(Tensor(a!) y, Tensor weight, bool flip, int isa) -> ()");
+  m.def("filter_energy(Tensor(a!) y, Tensor weight, int isa) -> ()");
   m.def("cell_moments(Tensor(a!) moments, Tensor x, Tensor? weights, float scale, float offset, "
         "int isa) -> ()");
   m.def("cell_polynomial(Tensor(a!) y, Tensor x, Tensor table, float scale, float offset, "
@@ -169,6 +216,10 @@ STABLE_TORCH_LIBRARY_IMPL(ganblot_cpu, CPU, m) {
   m.impl("bias_act", TORCH_BOX(&bias_act));
   m.impl("upfirdn2d", TORCH_BOX(&upfirdn2d));
   m.impl("modulated_conv2d", TORCH_BOX(&modulated_conv2d));
+  m.impl("weight_gradient", TORCH_BOX(&weight_gradient));
+  m.impl("transpose", TORCH_BOX(&transpose));
+  m.impl("pack_weight", TORCH_BOX(&pack_weight));
+  m.impl("filter_energy", TORCH_BOX(&filter_energy));
   m.impl("cell_moments", TORCH_BOX(&cell_moments));
   m.impl("cell_polynomial", TORCH_BOX(&cell_polynomial));
   m.impl("keyed_noise", TORCH_BOX(&keyed_noise));

@@ -48,7 +48,7 @@ struct Product {
 };
 
 // One register tile. Each step also prefetches from the lookahead, `ahead` and a's next rows.
-template <int kM, int kVectors>
+template <int kM, int kVectors, bool kTransposed>
 INLINE void multiply_tile(const Product& p, const T* a, const T* b, T* c, const T* ahead) {
   Vec sums[kM][kVectors] = {};
   const Index a_stride = p.a_stride, b_stride = p.b_stride, pace = p.lookahead.pace;
@@ -56,10 +56,13 @@ INLINE void multiply_tile(const Product& p, const T* a, const T* b, T* c, const 
   for (Index k = 0; k < p.depth; ++k, b += b_stride) {
     Vec weights[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
-    prefetch(later, k * pace);
-    if (kVectors > 1) prefetch(ahead, k * kLine), prefetch(a, kRows * (a_stride + k));
+    if (!kTransposed) prefetch(later, k * pace);
+    if (kVectors > 1) {
+      prefetch(ahead, k * kLine);
+      prefetch(a, kTransposed ? k * a_stride + kLine : kRows * (a_stride + k));
+    }
     UNROLL for (int m = 0; m < kM; ++m) {
-      const Vec value = splat(a[m * a_stride + k]);
+      const Vec value = splat(a[kTransposed ? k * a_stride + m : m * a_stride + k]);
       UNROLL for (int v = 0; v < kVectors; ++v) sums[m][v] += value * weights[v];
     }
   }
@@ -68,20 +71,21 @@ INLINE void multiply_tile(const Product& p, const T* a, const T* b, T* c, const 
 }
 
 // c = a b for an even number of rows, while fetching the next `b`, which starts at `next_b`.
-template <int kVectors>
+template <int kVectors, bool kTransposed>
 void multiply_rows(const Product& p, Index rows, const T* a, const T* b, T* c, const T* next_b) {
   for (Index fetched = 0; rows > 0; rows -= kRows, fetched += kLine) {
     const T* ahead = fetched < p.b_stride ? next_b + fetched * p.depth : b;
-    if (rows >= kRows) multiply_tile<kRows, kVectors>(p, a, b, c, ahead);
-    if (rows == 4) multiply_tile<4, kVectors>(p, a, b, c, ahead);
-    if (rows == 2) multiply_tile<2, kVectors>(p, a, b, c, ahead);
-    a += kRows * p.a_stride, c += kRows * p.c_stride;
+    if (rows >= kRows) multiply_tile<kRows, kVectors, kTransposed>(p, a, b, c, ahead);
+    if (rows == 4) multiply_tile<4, kVectors, kTransposed>(p, a, b, c, ahead);
+    if (rows == 2) multiply_tile<2, kVectors, kTransposed>(p, a, b, c, ahead);
+    a += kRows * (kTransposed ? 1 : p.a_stride), c += kRows * p.c_stride;
   }
 }
 
-template <int kMost = kPanelVectors>
+// With kTransposed, `a` is stored as [depth, rows].
+template <bool kTransposed, int kMost = kPanelVectors>
 auto multiplier_for(Index vectors) {
   if constexpr (kMost > 1)
-    if (vectors < kMost) return multiplier_for<kMost - 1>(vectors);
-  return &multiply_rows<kMost>;
+    if (vectors < kMost) return multiplier_for<kTransposed, kMost - 1>(vectors);
+  return &multiply_rows<kMost, kTransposed>;
 }

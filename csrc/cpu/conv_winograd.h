@@ -1,7 +1,7 @@
 // The fast algorithms. Along one axis each turns kReads pixels into kInputs values and 3 taps
 // into kWeights, multiplies them in kProducts pairs, and turns the products into output pixels.
-// Product p takes the input kInputOf[p] and the weight min(p, kWeights - 1). Tiles lie kStep
-// input pixels apart.
+// Product p takes the input kInputOf[p] and the weight min(p, kWeights - 1). Tiles lie
+// kInputStep input pixels apart, and span kStep pixels of the smaller image.
 
 struct Tile {
   Index sample, row, column;
@@ -23,9 +23,58 @@ INLINE void map_square(const Read& read, const Write& write) {
   }
 }
 
+// The transpose of a linear map from kIn values to kOut. The compiler works out its factors.
+template <int kIn, int kOut, void (*kMap)(const Vec*, Vec*)>
+INLINE void adjoint(const Vec* in, Vec* out) {
+  UNROLL for (int i = 0; i < kIn; ++i) {
+    Vec unit[kIn] = {}, factors[kOut];
+    unit[i] = splat(1);
+    kMap(unit, factors);
+    out[i] = splat(T(-0.0));
+    UNROLL for (int j = 0; j < kOut; ++j)
+      if (factors[j][0] != 0) out[i] += factors[j] * in[j];
+  }
+}
+
+struct Images {
+  Samples<T> samples;
+  Index height, width, channels;
+};
+
+// Maps the square at (top, left), which is zero outside the image, into planes `plane` apart.
+// Takes `count` channels from `first` on, times their `styles` [batch, channels] if there are any.
+template <int kIn, int kOut, void (*kMap)(const Vec*, Vec*)>
+INLINE void transform_tile(const Images& images, Index sample, Index top, Index left, Index first,
+                           Index count, const T* styles, T* to, Index plane) {
+  const Index height = images.height, width = images.width, channels = images.channels;
+  const bool inside = top >= 0 && left >= 0 && top + kIn <= height && left + kIn <= width;
+  const T* image = images.samples.data + sample * images.samples.stride + first;
+  for (Index c = 0; c < count; c += kLanes) {
+    const Vec style = styles ? load(styles + sample * channels + first + c, count - c) : splat(1);
+    const Index corner = (top * width + left) * channels + c;
+    const auto write = [&](int i, int j, Vec value) INLINE_LAMBDA {
+      store(to + (i * kOut + j) * plane + c, value);
+    };
+    if (inside && c + kLanes <= count) {
+      map_square<kIn, kOut, kMap>(
+          [&](int i, int j) INLINE_LAMBDA {
+            return load(image + corner + (i * width + j) * channels) * style;
+          },
+          write);
+    } else {
+      map_square<kIn, kOut, kMap>(
+          [&](int i, int j) INLINE_LAMBDA {
+            if (top + i < 0 || top + i >= height || left + j < 0 || left + j >= width) return Vec{};
+            return load(image + (corner + (i * width + j) * channels), count - c) * style;
+          },
+          write);
+    }
+  }
+}
+
 // Winograd's F(4x4, 3x3) on the points 0, 1, -1, 2, -2 and infinity: 36 products in place of 144.
 struct Winograd4 {
-  static constexpr int kStep = 4;
+  static constexpr int kStep = 4, kInputStep = 4, kReads = 6, kWeights = 6;
 
   static INLINE void inputs(const Vec* x, Vec* out) {
     const Vec even1 = x[4] - T(4) * x[2], odd1 = x[3] - T(4) * x[1];
@@ -59,7 +108,7 @@ struct Winograd4 {
 
 // F(6x6, 3x3), with the points 1/2 and -1/2 too: 64 products in place of 324.
 struct Winograd6 {
-  static constexpr int kStep = 6;
+  static constexpr int kStep = 6, kInputStep = 6, kReads = 8, kWeights = 8;
 
   static INLINE void inputs(const Vec* x, Vec* out) {
     const Vec even[3] = {x[6] + x[2] - T(4.25) * x[4], x[6] + T(0.25) * x[2] - T(1.25) * x[4],
@@ -93,12 +142,12 @@ struct Winograd6 {
   }
 };
 
-// The convolution that keeps the size, by either of the above.
+// A convolution whose output tiles do not overlap: either of the above, or Downsampling.
 template <class Winograd>
 struct Plain : Winograd {
   using Winograd::kStep;
-  static constexpr int kReads = kStep + 2, kInputs = kReads, kWeights = kReads, kProducts = kReads;
-  static constexpr int kInputOf[] = {0, 1, 2, 3, 4, 5, 6, 7};
+  static constexpr int kInputs = Winograd::kReads, kProducts = kInputs;
+  static constexpr int kInputOf[] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
   static constexpr bool kOverlaps = false;
 
   static Index carry_size(Index) { return 0; }
@@ -119,7 +168,8 @@ struct Plain : Winograd {
 // 4 pixels and the 2 outer taps, found by Toom-Cook on the points 0, infinity, 1, -1 and 2. The 9
 // outputs blur into 12, whose last 4 are carried into the next tile, so no tile is spent on a halo.
 struct Upsampling {
-  static constexpr int kStep = 4, kReads = 4, kInputs = 7, kWeights = 6, kProducts = 9;
+  static constexpr int kStep = 4, kInputStep = 4, kReads = 4;
+  static constexpr int kInputs = 7, kWeights = 6, kProducts = 9;
   static constexpr int kInputOf[kProducts] = {0, 3, 4, 5, 6, 0, 1, 2, 3};
   static constexpr bool kOverlaps = true;
 
@@ -141,10 +191,16 @@ struct Upsampling {
     out[5] = w[1];
   }
 
-  static INLINE void outputs(const Vec* m, const T* blur, Vec* out) {
+  static INLINE void interpolate(const Vec* m, Vec* out) {
     const Vec second = (m[2] + m[3]) - (m[0] + m[1]), odd = m[2] - m[3];
     const Vec third = m[4] - (m[0] + T(2) * odd + T(4) * second + T(16) * m[1]) * T(1. / 6);
     const Vec sharp[9] = {m[0], m[5], odd - third, m[6], second, m[7], third, m[8], m[1]};
+    UNROLL for (int i = 0; i < 9; ++i) out[i] = sharp[i];
+  }
+
+  static INLINE void outputs(const Vec* m, const T* blur, Vec* out) {
+    Vec sharp[9];
+    interpolate(m, sharp);
     UNROLL for (int i = 0; i < 12; ++i) {
       const int first = i < 9 ? 0 : i - 8;
       out[i] = sharp[i - first] * blur[first];
@@ -188,5 +244,29 @@ struct Upsampling {
     }
     patch.top = 8 * tile.row - p.origin_y, patch.left = 8 * tile.column - p.origin_x;
     patch.height = height, patch.width = width;
+  }
+};
+
+// The stride-2 convolution is the adjoint of the transposed one, and saves as many products.
+struct Downsampling {
+  static constexpr int kStep = 4, kInputStep = 8, kReads = 9, kWeights = 6;
+
+  static INLINE void inputs(const Vec* x, Vec* out) {
+    adjoint<9, 9, Upsampling::interpolate>(x, out);
+  }
+
+  static INLINE void weights(const Vec* w, Vec* out) {
+    const Vec reversed[3] = {w[2], w[1], w[0]};
+    Upsampling::weights(reversed, out);
+  }
+
+  static INLINE void input_of_each_product(const Vec* x, Vec* out) {
+    Vec values[Upsampling::kInputs];
+    Upsampling::inputs(x, values);
+    UNROLL for (int i = 0; i < 9; ++i) out[i] = values[Upsampling::kInputOf[i]];
+  }
+
+  static INLINE void outputs(const Vec* m, Vec* out) {
+    adjoint<4, 9, input_of_each_product>(m, out);
   }
 };

@@ -2,6 +2,8 @@
 // clang-format off
 #include "simd.h"
 #include "bias_act.h"
+#include "transpose.h"
+#include "upfirdn2d_rows.h"
 #include "upfirdn2d.h"
 #include "histogram.h"
 #include "noise.h"
@@ -9,7 +11,9 @@
 #include "conv_epilogue.h"
 #include "conv_winograd.h"
 #include "modulated_conv2d.h"
+#include "conv_weight_gradient.h"
 // clang-format on
 
-constexpr Kernels<T> kKernels = {bias_act,     upfirdn2d,       modulated_conv2d,
-                                 cell_moments, cell_polynomial, keyed_noise};
+constexpr Kernels<T> kKernels = {bias_act,        upfirdn2d,   modulated_conv2d, weight_gradient,
+                                 transpose,       pack_weight, filter_energy,    cell_moments,
+                                 cell_polynomial, keyed_noise};

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 #include <vector>
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -61,10 +62,20 @@ struct Conv {
   // Plain: the input position under output (0, 0)'s first tap. Upsampling: the position of output
   // (0, 0) in the whole stride-2 transposed convolution, convolved with the blur.
   Index origin_x, origin_y;
-  bool upsample;
-  bool large_tiles;  // without upsampling: F(6x6, 3x3) in place of F(4x4, 3x3)
+  bool upsample, downsample;  // by 2
+  bool large_tiles;           // without either: F(6x6, 3x3) in place of F(4x4, 3x3)
   T blur_x[4], blur_y[4];
   Ramp ramp;
+};
+
+// Filters go to [inputs, 3, 3, outputs], turned half round if `flip`. Their nine taps are evenly
+// spaced, and either the taps or the inputs are adjacent.
+template <class T>
+struct Packing {
+  T* y;
+  const T* weight;
+  Index outputs, inputs, output_stride, input_stride, tap_stride;
+  bool flip;
 };
 
 // Values [rows, length] fall in the cell floor(p) of p = clamp(x * scale + offset, 0, cells - 1).
@@ -87,6 +98,10 @@ struct Kernels {
   void (*bias_act)(const BiasAct<T>&);
   void (*upfirdn2d)(const Upfirdn2d<T>&);
   void (*modulated_conv2d)(const Conv<T>&);
+  void (*weight_gradient)(const Conv<T>&, const T* grad, T* result);
+  void (*transpose)(T* y, const T* x, Index batch, Index rows, Index columns);
+  void (*pack_weight)(const Packing<T>&);
+  void (*filter_energy)(T* y, const T* weight, Index count);
   void (*cell_moments)(const Cells<T>&, const T* weights, double* moments);
   void (*cell_polynomial)(const Cells<T>&, const double* table, T* y);
   void (*keyed_noise)(const Noise&);
@@ -107,5 +122,9 @@ void parallel_for(Index count, Index grain, void (*body)(const void*, Index, Ind
 // This thread's reusable, 64-byte aligned memory. It lasts until the slot is asked for again.
 enum class Slot { shared_weights, weights, inputs, products, carries, count };
 void* scratch(Slot slot, std::size_t bytes);
+
+// Asks for huge pages under a large result. It is usually a fresh mapping, which takes longer to
+// fault in a small page at a time than any kernel takes to fill it.
+void prefer_huge_pages(void* data, std::size_t bytes);
 
 }  // namespace ganblot

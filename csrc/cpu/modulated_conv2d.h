@@ -126,33 +126,11 @@ class TiledConv {
   }
 
   void transform_inputs(const Tile& tile, T* to, Index plane) const {
-    const Index top = tile.row * kStep + (Scheme::kOverlaps ? 0 : p.origin_y);
-    const Index left = tile.column * kStep + (Scheme::kOverlaps ? 0 : p.origin_x);
-    const Index inputs = p.inputs, height = p.in_height, width = p.in_width;
-    const bool inside = top >= 0 && left >= 0 && top + kReads <= height && left + kReads <= width;
-    const T* image = p.x.data + tile.sample * p.x.stride;
-    for (Index c = 0; c < inputs; c += kLanes) {
-      const Vec style = p.styles ? load(p.styles + tile.sample * inputs + c, inputs - c) : splat(1);
-      const Index corner = (top * width + left) * inputs + c;
-      const auto write = [&](int i, int j, Vec value) INLINE_LAMBDA {
-        store(to + (i * kInputs + j) * plane + c, value);
-      };
-      if (inside && c + kLanes <= inputs) {
-        map_square<kReads, kInputs, Scheme::inputs>(
-            [&](int i, int j) INLINE_LAMBDA {
-              return load(image + corner + (i * width + j) * inputs) * style;
-            },
-            write);
-      } else {
-        map_square<kReads, kInputs, Scheme::inputs>(
-            [&](int i, int j) INLINE_LAMBDA {
-              if (top + i < 0 || top + i >= height || left + j < 0 || left + j >= width)
-                return Vec{};
-              return load(image + (corner + (i * width + j) * inputs), inputs - c) * style;
-            },
-            write);
-      }
-    }
+    const Index top = tile.row * Scheme::kInputStep + (Scheme::kOverlaps ? 0 : p.origin_y);
+    const Index left = tile.column * Scheme::kInputStep + (Scheme::kOverlaps ? 0 : p.origin_x);
+    transform_tile<kReads, kInputs, Scheme::inputs>({p.x, p.in_height, p.in_width, p.inputs},
+                                                    tile.sample, top, left, 0, p.inputs, p.styles,
+                                                    to, plane);
   }
 
   // The pixels under `count` tiles, each of which covers `side` pixels every `step` from an origin.
@@ -182,7 +160,7 @@ class TiledConv {
         look_ahead(lookahead, first, count, images, p.out_height, p.out_width, p.outputs, kSide,
                    kSide, kUp ? -p.origin_y : 0, kUp ? -p.origin_x : 0);
     look_ahead(lookahead, first + count, next_count, p.x, p.in_height, p.in_width, p.inputs,
-               kStep, kReads, kUp ? 0 : p.origin_y, kUp ? 0 : p.origin_x);
+               Scheme::kInputStep, kReads, kUp ? 0 : p.origin_y, kUp ? 0 : p.origin_x);
   }
 
   // One more than a tile's products fill, or all tiles' would fall in the same cache sets.
@@ -192,7 +170,7 @@ class TiledConv {
   void multiply(const T* inputs, Index plane, Index rows, const T* weights, const T* next_panel,
                 Index vectors, T* products, Lookahead& lookahead) const {
     const Product shape = {p.inputs, depth, pitch, tile_vectors(vectors) * kLanes, lookahead};
-    const auto multiply_rows = multiplier_for(vectors);
+    const auto multiply_rows = multiplier_for<false>(vectors);
     constexpr int kLast = kWeights - 1;
     for (int w = 0; w < kWeights * kWeights; ++w, weights += weight_stride) {
       const T* next = w + 1 < kWeights * kWeights ? weights + weight_stride : next_panel;
@@ -263,6 +241,7 @@ class TiledConv {
 void modulated_conv2d(const Conv<T>& p) {
   if (p.batch == 0) return;
   if (p.upsample) return TiledConv<Upsampling>(p).run();
+  if (p.downsample) return TiledConv<Plain<Downsampling>>(p).run();
   if (p.large_tiles) return TiledConv<Plain<Winograd6>>(p).run();
   TiledConv<Plain<Winograd4>>(p).run();
 }

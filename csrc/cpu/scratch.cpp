@@ -16,6 +16,14 @@ constexpr bool kExactSizes = false;
 #endif
 constexpr std::size_t kHugePage = 2 << 20;
 
+// On the whole huge pages within the range.
+void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const std::size_t skip = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
+  madvise(static_cast<char*>(data) + skip, (bytes - skip) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 class Buffer {
  public:
   ~Buffer() { release(); }
@@ -33,9 +41,7 @@ class Buffer {
       if (pages == MAP_FAILED) throw std::bad_alloc();
       mapping = pages;
       data = static_cast<char*>(pages) + -reinterpret_cast<std::uintptr_t>(pages) % kHugePage;
-#ifdef MADV_HUGEPAGE
-      madvise(data, bytes, MADV_HUGEPAGE);
-#endif
+      advise_huge_pages(data, bytes);
     }
     size = bytes;
     return data;
@@ -52,6 +58,10 @@ class Buffer {
 };
 
 }  // namespace
+
+void prefer_huge_pages(void* data, std::size_t bytes) {
+  if (bytes >= 8 * kHugePage) advise_huge_pages(data, bytes);
+}
 
 void* scratch(Slot slot, std::size_t bytes) {
   thread_local Buffer buffers[int(Slot::count)];

@@ -40,6 +40,33 @@ INLINE void store(T* to, Vec value, Index left) {
   __builtin_expect(left >= kLanes, 1) ? store(to, value) : store_part(to, value, left);
 }
 
+// Stores one thread's share of a result. One too large for any cache goes straight to memory, which
+// saves reading the lines that it overwrites.
+class Output {
+ public:
+  explicit Output(Index size) : streams(size * sizeof(T) >= 48 << 20) {}
+
+#if VECTOR_BYTES >= 32
+  ~Output() {
+    if (streams) _mm_sfence();
+  }
+#endif
+
+  INLINE void write(T* to, Vec value, Index left) const {
+    if (streams && left >= kLanes && reinterpret_cast<std::uintptr_t>(to) % VECTOR_BYTES == 0) {
+#if VECTOR_BYTES == 64
+      return _mm512_stream_ps(reinterpret_cast<float*>(to), __m512(value));
+#elif VECTOR_BYTES == 32
+      return _mm256_stream_ps(reinterpret_cast<float*>(to), __m256(value));
+#endif
+    }
+    store(to, value, left);
+  }
+
+ private:
+  const bool streams;
+};
+
 template <int kBytes, class V>
 INLINE T sum_lanes(V value) {
   if constexpr (kBytes == 2 * sizeof(T)) {

@@ -37,13 +37,14 @@ class Activation(NamedTuple):
         cls, act: str, alpha: float | None, gain: float | None, clamp: float | None
     ) -> "Activation":
         check_choice("act", act, _FUNCTIONS)
-        if gain is None:
-            gain = math.sqrt(2) if act in ("relu", "lrelu", "swish") else 1.0
+        default = _DEFAULTS[act]
+        if alpha is None and gain is None and clamp is None:
+            return default
         limit = math.inf if clamp is None else number("clamp", clamp)
         if limit < 0:
             raise ValueError(f"clamp must not be negative, not {clamp}")
-        slope = 0.2 if alpha is None else number("alpha", alpha)
-        return cls(act, slope, number("gain", gain), limit)
+        slope = default.alpha if alpha is None else number("alpha", alpha)
+        return cls(act, slope, default.gain if gain is None else number("gain", gain), limit)
 
     def as_ramp(self) -> Ramp | None:
         """The same function in the form that kernels fuse, if it has one."""
@@ -51,6 +52,14 @@ class Activation(NamedTuple):
         if slope is not None and (slope == 1 or (slope >= 0 and self.gain > 0)):
             return Ramp(slope, self.gain, self.limit)
         return None
+
+
+_DEFAULTS = {
+    name: Activation(
+        name, 0.2, math.sqrt(2) if name in ("relu", "lrelu", "swish") else 1.0, math.inf
+    )
+    for name in _FUNCTIONS
+}
 
 
 def bias_act(
@@ -71,10 +80,11 @@ def bias_act(
     if b is None:
         dim = 0
     else:
-        if not -x.ndim <= integer("dim", dim) < x.ndim:
-            raise ValueError(f"dim is {dim}, but x has {x.ndim} dimensions")
-        dim %= x.ndim
-        check_tensor("b", b, [x.shape[dim]], x)
+        shape, dim = x.shape, integer("dim", dim)
+        if not -len(shape) <= dim < len(shape):
+            raise ValueError(f"dim is {dim}, but x has {len(shape)} dimensions")
+        dim %= len(shape)
+        check_tensor("b", b, (shape[dim],), x)
     return activate(dispatch.select(x), x, b, dim, activation)
 
 

@@ -19,25 +19,39 @@ def check_tensor(
         raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
     if value.dtype not in _DTYPES:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {value.dtype}")
-    if beside is not None and value.device != beside.device:
-        raise ValueError(f"{name} is on {value.device}, but x is on {beside.device}")
-    if shape is not None and (
-        value.ndim != len(shape)
-        or any(not isinstance(a, str) and a != b for a, b in zip(shape, value.shape, strict=True))
+    if (
+        beside is not None
+        and not (value.is_cpu and beside.is_cpu)
+        and value.device != beside.device
     ):
+        raise ValueError(f"{name} is on {value.device}, but x is on {beside.device}")
+    if shape is not None and not _fits(value.shape, shape):
         wanted = ", ".join(map(str, shape))
         raise ValueError(f"{name} must have shape [{wanted}], not {list(value.shape)}")
 
 
+def _fits(shape: torch.Size, wanted: Sequence[int | str]) -> bool:
+    if shape == wanted:
+        return True
+    return len(shape) == len(wanted) and all(
+        isinstance(want, str) or want == have for want, have in zip(wanted, shape, strict=True)
+    )
+
+
 def check_images(name: str, value: Any, beside: Tensor | None = None) -> None:
     """Require [N, C, H, W] in which only the batch may be empty."""
-    check_tensor(name, value, "NCHW", beside)
-    if 0 in value.shape[1:]:
+    check_tensor(name, value, None, beside)
+    if value.ndim != 4:
+        check_tensor(name, value, "NCHW")
+    _, channels, height, width = value.shape
+    if channels == 0 or height == 0 or width == 0:
         raise ValueError(f"{name} has an empty image: its shape is {list(value.shape)}")
 
 
 def check_broadcast(name: str, value: Any, shape: Sequence[int], beside: Tensor) -> None:
     check_tensor(name, value, beside=beside)
+    if value.shape == shape:
+        return
     sizes = zip(reversed(value.shape), reversed(shape), strict=False)
     if value.ndim > len(shape) or any(have not in (1, want) for have, want in sizes):
         raise ValueError(f"{name} of shape {list(value.shape)} does not broadcast to {list(shape)}")
@@ -49,7 +63,7 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 
 def number(name: str, value: Any) -> float:
-    if not isinstance(value, float | int | Real):
+    if type(value) is not float and not isinstance(value, (int, Real)):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     if math.isnan(value):
         raise ValueError(f"{name} must not be NaN")
@@ -57,7 +71,7 @@ def number(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
-    if not isinstance(value, int | Integral):
+    if type(value) is not int and not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     if minimum is not None and value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {value}")
@@ -66,6 +80,8 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
 
 def factors(name: str, value: Any) -> tuple[int, int]:
     """An int or [x, y], as (x, y)."""
+    if type(value) is int and value >= 1:
+        return value, value
     pair = value if isinstance(value, list | tuple) else (value, value)
     if len(pair) != 2:
         raise ValueError(f"{name} must be an integer or [x, y], not {value!r}")
@@ -74,10 +90,12 @@ def factors(name: str, value: Any) -> tuple[int, int]:
 
 def sides(value: Any) -> tuple[int, int, int, int]:
     """Padding given as an int, [x, y] or [x0, x1, y0, y1], as the last of these."""
+    if type(value) is int:
+        return value, value, value, value
     given = value if isinstance(value, list | tuple) else (value, value)
     if len(given) == 2:
         given = (given[0], given[0], given[1], given[1])
     if len(given) != 4:
         raise ValueError(f"padding must be an integer, [x, y] or [x0, x1, y0, y1], not {value!r}")
-    x0, x1, y0, y1 = (integer("padding", side) for side in given)
+    x0, x1, y0, y1 = [integer("padding", side) for side in given]
     return x0, x1, y0, y1

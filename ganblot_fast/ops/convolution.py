@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
+from ganblot_fast.ops import cpu_backend
+from ganblot_fast.ops.cpu_steps import flip_taps
 from ganblot_fast.ops.primitives import Backend, Epilogue, Window
 from ganblot_fast.ops.tensors import layout_of, needs_grad
 from ganblot_fast.ops.upfirdn2d import pad_or_crop
@@ -25,9 +27,9 @@ def convolve(kernels: Backend | None, x: Tensor, weight: Tensor, window: Window)
     return _torch_convolve(x, weight, window)
 
 
-def _mirrored(weight: Tensor) -> Tensor:
+def _mirrored(kernels: Backend | None, weight: Tensor) -> Tensor:
     """The weight of the adjoint convolution."""
-    return weight.transpose(0, 1).flip(2, 3)
+    return flip_taps(kernels, weight.transpose(0, 1))
 
 
 def _split_padding(x: Tensor, window: Window) -> tuple[Tensor, tuple[int, int]]:
@@ -43,7 +45,7 @@ def _torch_convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
         padded, padding = _split_padding(x, window)
         y = F.conv2d(padded, weight, stride=window.down[::-1], padding=padding)
     else:
-        y = F.conv_transpose2d(x, _mirrored(weight), stride=window.up[::-1])
+        y = F.conv_transpose2d(x, _mirrored(None, weight), stride=window.up[::-1])
         y = pad_or_crop(y, window.padding_after_transposed(weight.shape))
     return y.contiguous(memory_format=layout_of(x))
 
@@ -51,7 +53,8 @@ def _torch_convolve(x: Tensor, weight: Tensor, window: Window) -> Tensor:
 def _input_gradient(
     kernels: Backend, grad: Tensor, weight: Tensor, window: Window, input_shape: Sequence[int]
 ) -> Tensor:
-    return convolve(kernels, grad, _mirrored(weight), window.adjoint(input_shape, weight.shape))
+    adjoint = window.adjoint(input_shape, weight.shape)
+    return convolve(kernels, grad, _mirrored(kernels, weight), adjoint)
 
 
 def _is_wanted(node: Any) -> bool:
@@ -88,10 +91,13 @@ class _WeightGradient(torch.autograd.Function):
         upsamples = window.up != (1, 1)
         if upsamples:
             x, grad, window = grad, x, window.adjoint(x.shape, shape)
-        padded, padding = _split_padding(x, window)
-        size = [grad.shape[1], x.shape[1], *shape[2:]]
-        result = conv2d_weight(padded, size, grad.to(x.dtype), window.down[::-1], padding)
-        return _mirrored(result) if upsamples else result
+        if kernels is cpu_backend and cpu_backend.has_kernel(shape, window):
+            result = cpu_backend.weight_gradient(x, grad, window)
+        else:
+            padded, padding = _split_padding(x, window)
+            size = [grad.shape[1], x.shape[1], *shape[2:]]
+            result = conv2d_weight(padded, size, grad.to(x.dtype), window.down[::-1], padding)
+        return _mirrored(None, result) if upsamples else result
 
     @staticmethod
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:

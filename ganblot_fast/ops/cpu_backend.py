@@ -15,8 +15,9 @@ from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
 from ganblot_fast.ops.tensors import layout_of, new_result, wide_dtype
 
 _native = torch.ops.ganblot_cpu
-ALGORITHMS = ("winograd4", "winograd6", "direct")  # the upsampling kernel serves both Winograds
+ALGORITHMS = ("winograd4", "winograd6", "direct")  # both Winograds resample by Toom-Cook
 _BLUR_TAPS = 4
+_WIDE = (torch.float32, torch.float64)
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # in the order of csrc/cpu/kernels.h
 
 
@@ -25,6 +26,7 @@ class Placement(NamedTuple):
 
     origin: tuple[int, int]
     taps: tuple[float, ...]  # none without upsampling
+    downsamples: bool
 
 
 @dataclass
@@ -77,12 +79,11 @@ def refusal(x: Tensor) -> str | None:
 
 
 def bias_act(x: Tensor, bias: Tensor | None, dim: int, ramp: Ramp) -> Tensor:
-    layout = layout_of(x)
-    source = _dense(x, layout)
-    y = new_result(source, x.shape, layout)
+    source = _dense(x, layout_of(x))
+    y = torch.empty_like(source)
     run = 1 if bias is None else y.stride(dim)
     _native.bias_act(y, source, _like(bias, source), None, run, ramp, _isa())
-    return y.to(x.dtype)
+    return _as_dtype(y, x.dtype)
 
 
 def bias_act_gradient(y: Tensor, grad: Tensor, ramp: Ramp) -> Tensor:
@@ -90,9 +91,9 @@ def bias_act_gradient(y: Tensor, grad: Tensor, ramp: Ramp) -> Tensor:
     source = _dense(y, layout)
     if y.dtype != source.dtype:
         ramp = ramp._replace(limit=torch.tensor(ramp.limit, dtype=y.dtype).item())
-    result = new_result(source, y.shape, layout)
+    result = torch.empty_like(source)
     _native.bias_act(result, source, None, _like(grad, source, layout), 1, ramp, _isa())
-    return result.to(y.dtype)
+    return _as_dtype(result, y.dtype)
 
 
 def upfirdn2d(x: Tensor, taps: Tensor, window: Window) -> Tensor:
@@ -104,14 +105,18 @@ def upfirdn2d(x: Tensor, taps: Tensor, window: Window) -> Tensor:
     geometry = (*window.up, *down, *window.padding[::2])
     interleaved = layout == torch.channels_last
     _native.upfirdn2d(y, source, _like(taps, source), geometry, interleaved, _isa())
-    return y.to(x.dtype)
+    return _as_dtype(y, x.dtype)
 
 
 def can_convolve(x: Tensor, weight: Tensor, window: Window, blur: Tensor | None) -> bool:
-    if weight.shape[2:] != (3, 3) or window.down != (1, 1) or _forced.algorithm == "direct":
+    return has_kernel(weight.shape, window, blur)
+
+
+def has_kernel(weight_shape: torch.Size, window: Window, blur: Tensor | None = None) -> bool:
+    if weight_shape[2:] != (3, 3) or _forced.algorithm == "direct":
         return False
     if window.up == (1, 1):
-        return True
+        return window.down in ((1, 1), (2, 2))
     height, width = (1, 1) if blur is None else blur.shape
     x0, x1, y0, y1 = window.padding
     # The kernel's tiles start where the blurred transposed convolution does, and may end as few as
@@ -130,26 +135,71 @@ def convolve(
 ) -> Tensor:
     size = window.output_size(x.shape, weight.shape, (1, 1) if blur is None else blur.shape)
     source = _dense_samples(x, wide_dtype(x))
-    y = new_result(source, (len(x), len(weight), *size), torch.channels_last)
+    y = new_result(source, (x.shape[0], weight.shape[0], *size), torch.channels_last)
     scale, noise, bias, ramp, residual = epilogue
     noise, residual = (t if t is None else _dense_samples(t, y.dtype) for t in (noise, residual))
     epilogue = Epilogue(_like(scale, y), noise, _like(bias, y), ramp, residual)
-    weight = pack_weight(weight.to(y.dtype))
+    weight = pack_weight(_as_dtype(weight, y.dtype))
     convolve_into(y, None, source, weight, placement(window, blur), _like(styles, y), epilogue)
-    return y.to(x.dtype).contiguous(memory_format=layout_of(x))
+    return _as_dtype(relayout(y, layout_of(x)), x.dtype)
 
 
-def pack_weight(weight: Tensor) -> Tensor:
+def weight_gradient(x: Tensor, grad: Tensor, window: Window) -> Tensor:
+    """[O, I, 3, 3], for a window that `has_kernel` takes and that does not upsample."""
+    source = _dense_samples(x, wide_dtype(x))
+    result = new_result(source, (grad.shape[1], x.shape[1], 3, 3))
+    if x.shape[0] == 0:
+        return result.zero_()
+    origin, _, downsamples = placement(window, None)
+    grad = _like(grad, source, torch.channels_last)
+    _native.weight_gradient(result, source, grad, origin, downsamples, _isa())
+    return result
+
+
+def relayout(x: Tensor, layout: torch.memory_format) -> Tensor:
+    """`x.contiguous(memory_format=layout)`."""
+    if x.is_contiguous(memory_format=layout):
+        return x
+    if x.ndim != 4 or x.dtype not in _WIDE or not x.is_contiguous(memory_format=layout_of(x)):
+        return x.contiguous(memory_format=layout)
+    y, sizes = new_result(x, x.shape, layout), (x.shape[1], x.shape[2] * x.shape[3])
+    _native.transpose(y, x, *(sizes if layout == torch.channels_last else sizes[::-1]), _isa())
+    return y
+
+
+def can_pack(weight: Tensor) -> bool:
+    """Whether the kernels can read these filters as they lie."""
+    _, inputs, rows, taps = weight.stride()
+    is_even = weight.shape[2:] == (3, 3) and rows == 3 * taps
+    return is_even and 1 in (inputs, taps) and weight.dtype in _WIDE
+
+
+def pack_weight(weight: Tensor, flip: bool = False) -> Tensor:
     """The same [O, I, 3, 3] weight, laid out so that the convolution need not copy it."""
-    return weight.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
+    outputs = weight.shape[0]
+    strides = (1, 9 * outputs, 3 * outputs, outputs)
+    if weight.stride() == strides and not flip:
+        return weight
+    if not can_pack(weight):
+        weight = weight.flip(2, 3) if flip else weight
+        return weight.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
+    packed = weight.new_empty_strided(weight.shape, strides)
+    _native.pack_weight(packed, weight, flip, _isa())
+    return packed
+
+
+def filter_energy(weight: Tensor) -> Tensor:
+    energy = new_result(weight, weight.shape[:2])
+    _native.filter_energy(energy, weight, _isa())
+    return energy
 
 
 def placement(window: Window, blur: Tensor | None) -> Placement:
     x0, _, y0, _ = window.padding
     if window.up == (1, 1):
-        return Placement((-x0, -y0), ())
+        return Placement((-x0, -y0), (), window.down != (1, 1))
     height, width = (1, 1) if blur is None else blur.shape
-    return Placement((width + 1 - x0, height + 1 - y0), _blur_factors(blur) or ())
+    return Placement((width + 1 - x0, height + 1 - y0), _blur_factors(blur) or (), False)
 
 
 def convolve_into(
@@ -183,7 +233,7 @@ def cell_polynomial(x: Tensor, table: Tensor, cells: Cells) -> Tensor:
     y = new_result(source, x.shape)
     table = table.double().contiguous()
     _native.cell_polynomial(y, source, table, cells.scale, cells.offset, _isa())
-    return y.to(x.dtype)
+    return _as_dtype(y, x.dtype)
 
 
 def keyed_noise(keys: Tensor, quantiles: Tensor, height: int, width: int) -> Tensor:
@@ -196,8 +246,9 @@ def _prefers_large_tiles(x: Tensor, weight: Tensor) -> bool:
     """6×6 tiles save products, unless they overhang the image or their weights leave the cache."""
     if _forced.algorithm is not None:
         return _forced.algorithm == "winograd6"
-    small, large = (-(-x.shape[2] // n) * -(-x.shape[3] // n) * (n + 2) ** 2 for n in (4, 6))
-    return max(weight.shape) <= 128 and large < 0.9 * small
+    _, _, height, width = x.shape
+    small, large = [-(-height // n) * -(-width // n) * (n + 2) ** 2 for n in (4, 6)]
+    return large < 0.9 * small and max(weight.shape) <= 128
 
 
 def _isa() -> int:
@@ -205,21 +256,25 @@ def _isa() -> int:
     return len(instruction_sets()) - 1 if forced is None else forced
 
 
+def _as_dtype(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype == dtype else x.to(dtype)  # `to` takes a microsecond to do nothing
+
+
 def _dense(x: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
-    return x.to(wide_dtype(x)).contiguous(memory_format=layout)
+    return (x if x.dtype in _WIDE else x.float()).contiguous(memory_format=layout)
 
 
 def _like(
     value: Tensor | None, source: Tensor, layout: torch.memory_format = torch.contiguous_format
 ) -> Tensor | None:
-    return None if value is None else value.to(source.dtype).contiguous(memory_format=layout)
+    return None if value is None else relayout(_as_dtype(value, source.dtype), layout)
 
 
 def _dense_samples(x: Tensor, dtype: torch.dtype) -> Tensor:
     """Channels-last, except that one sample expanded to a batch stays one sample."""
-    if x.stride(0) == 0 and len(x) > 1:
+    if x.stride(0) == 0 and x.shape[0] > 1:
         return _dense_samples(x[:1], dtype).expand_as(x)
-    return x.to(dtype).contiguous(memory_format=torch.channels_last)
+    return relayout(_as_dtype(x, dtype), torch.channels_last)
 
 
 def _blur_factors(blur: Tensor | None) -> tuple[float, ...] | None:

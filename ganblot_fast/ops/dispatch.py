@@ -11,12 +11,14 @@ from typing import cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ganblot_fast.ops import cpu_backend
 from ganblot_fast.ops.checks import check_choice
 from ganblot_fast.ops.primitives import Backend
 
 BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 class _Choice(threading.local):
@@ -53,7 +55,7 @@ def select(x: Tensor) -> Backend | None:
         return None
     if name == "auto":
         # The Triton kernels have not been checked on a real card, so they run only when forced.
-        if not x.is_cpu or torch.compiler.is_compiling():
+        if not x.is_cpu or _is_transformed(x):
             return None
         if reason := cpu_backend.refusal(x):
             _warn_once(reason)
@@ -62,6 +64,17 @@ def select(x: Tensor) -> Backend | None:
     if reason := refusal(name, x):
         raise RuntimeError(f"backend {name!r} cannot run: {reason}")
     return _kernels(name)
+
+
+def _is_transformed(x: Tensor) -> bool:
+    """Whether a compiler, exporter or `torch.func` is watching. They know only torch's ops."""
+    return (
+        torch.compiler.is_compiling()
+        or type(x) not in _PLAIN_TYPES
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 @cache

@@ -85,7 +85,7 @@ class FrozenConv:
         if (
             weight.dtype == torch.float32
             and dispatch.select(weight) is cpu_backend
-            and cpu_backend.can_convolve(weight, weight, self.window, up_blur)
+            and cpu_backend.has_kernel(weight.shape, self.window, up_blur)
         ):
             self.place = cpu_backend.placement(self.window, up_blur)
             packed = cpu_backend.pack_weight(weight)

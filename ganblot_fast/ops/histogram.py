@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganblot_fast.ops import dispatch
+from ganblot_fast.ops import cpu_backend, dispatch
 from ganblot_fast.ops.checks import check_broadcast, check_choice, check_images, integer, number
 from ganblot_fast.ops.primitives import Backend, Cells
-from ganblot_fast.ops.tensors import wide_dtype
+from ganblot_fast.ops.tensors import needs_grad, wide_dtype
 
 MAX_BINS = 1 << 16
 
@@ -41,33 +42,11 @@ def soft_histogram(
     of range count in the end bins. `weights` broadcasts to `x`; a row with no weight is zero.
     """
     check_images("x", x)
-    check_choice("kernel", kernel, _SPLINES)
-    bins = integer("bins", bins, 1)
-    if bins > MAX_BINS:
-        raise ValueError(f"bins must be at most {MAX_BINS}, not {bins}")
-    low, high = _parse_range(value_range)
-    values = x.flatten(2).flatten(0, 1)
     if weights is not None:
         check_broadcast("weights", weights, x.shape, x)
-        weights = weights.expand_as(x).reshape_as(values)
-
-    spline, scale = _SPLINES[kernel], bins / (high - low)
-    reach = len(spline) - 1
-    # The first and last cells lie wholly in the end bins, so clamping to them changes nothing.
-    cells = Cells(scale, reach / 2 - low * scale, bins + reach, len(spline))
-    kernels = dispatch.select(x)
-    if kernels is None:
-        moments = reference(values, weights, cells)
-    else:
-        moments = _Moments.apply(values, weights, cells, kernels)
-
-    mass = moments.new_zeros(len(values), bins)
-    for tap, polynomial in enumerate(spline):
-        share = sum(factor * moments[..., power] for power, factor in enumerate(polynomial))
-        index = torch.arange(tap - reach, bins + tap, device=x.device).clamp(0, bins - 1)
-        mass = mass.index_add(1, index, torch.as_tensor(share))
-    total = mass.sum(1, keepdim=True)
-    return (mass / total.where(total != 0, 1)).to(wide_dtype(x)).view(*x.shape[:2], bins)
+    binning = _Binning(x, value_range, bins, kernel)
+    mass = binning.spread(binning.moments(x, weights))
+    return mass.to(wide_dtype(x)).view(*x.shape[:2], binning.bins)
 
 
 def histogram_loss(
@@ -88,17 +67,72 @@ def histogram_loss(
     """
     check_images("x", x)
     check_images("target", target, x)
-    if len(target) not in (1, len(x)) or target.shape[1] != x.shape[1]:
+    if target.shape[0] not in (x.shape[0], 1) or target.shape[1] != x.shape[1]:
         raise ValueError(
             f"target of shape {list(target.shape)} must have the channels of x, {list(x.shape)}, "
             "and its batch or a batch of 1"
         )
+    if weights is not None:
+        check_broadcast("weights", weights, x.shape, x)
     if target_weights is not None:
         check_broadcast("target_weights", target_weights, target.shape, x)
     check_choice("distance", distance, _DISTANCES)
-    ours = soft_histogram(x, value_range, bins, kernel=kernel, weights=weights)
-    theirs = soft_histogram(target, value_range, bins, kernel=kernel, weights=target_weights)
-    return _DISTANCES[distance](ours - theirs)
+    binning = _Binning(x, value_range, bins, kernel)
+    ours, theirs = binning.moments(x, weights), binning.moments(target, target_weights)
+    mass = binning.spread(torch.cat([ours, theirs])).view(-1, x.shape[1], binning.bins)
+    difference = torch.sub(*mass.split([x.shape[0], target.shape[0]]))
+    return _DISTANCES[distance](difference).to(torch.promote_types(wide_dtype(x), target.dtype))
+
+
+class _Binning:
+    """Values are summed by cell, and each cell's sums are then spread over the bins near it."""
+
+    def __init__(self, x: Tensor, value_range: Sequence[float], bins: int, kernel: str) -> None:
+        check_choice("kernel", kernel, _SPLINES)
+        self.bins, self.kernel = integer("bins", bins, 1), kernel
+        if self.bins > MAX_BINS:
+            raise ValueError(f"bins must be at most {MAX_BINS}, not {bins}")
+        low, high = _parse_range(value_range)
+        scale, reach = self.bins / (high - low), len(_SPLINES[kernel]) - 1
+        # The first and last cells lie wholly in the end bins, so clamping to them changes nothing.
+        self.cells = Cells(scale, reach / 2 - low * scale, self.bins + reach, reach + 1)
+        self.kernels = dispatch.select(x)
+
+    def moments(self, x: Tensor, weights: Tensor | None) -> Tensor:
+        """fp64 [N·C, cells, powers]."""
+        values = x.reshape(x.shape[0] * x.shape[1], x.shape[2] * x.shape[3])
+        if weights is not None:
+            weights = weights.expand_as(x).reshape_as(values)
+        if self.kernels is None:
+            return reference(values, weights, self.cells)
+        if needs_grad(values, weights):
+            return _Moments.apply(values, weights, self.cells, self.kernels)
+        return self.kernels.cell_moments(values, weights, self.cells)
+
+    def spread(self, moments: Tensor) -> Tensor:
+        """fp64 [N·C, bins], in which a row sums to 1 or is zero."""
+        # A GPU's tensors must not outlive the graph that may be capturing them.
+        tables = _kept_tables if self.kernels is cpu_backend else _tables
+        spline, index = tables(self.kernel, self.bins, moments.device)
+        shares = (moments @ spline).flatten(1)
+        mass = shares.new_zeros(shares.shape[0], self.bins)
+        total = shares.sum(1, keepdim=True)
+        return mass.scatter_add(1, index.expand_as(shares), shares) / (total + (total == 0))
+
+
+def _tables(kernel: str, bins: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The spline as [powers, taps], and the bin under each cell's each tap."""
+    taps = len(_SPLINES[kernel])
+    factors = [
+        torch.full((), factor, dtype=torch.float64, device=device)  # no copy from the host
+        for polynomial in _SPLINES[kernel]
+        for factor in polynomial
+    ]
+    index = torch.arange(1 - taps, bins, device=device)[:, None] + torch.arange(taps, device=device)
+    return torch.stack(factors).view(taps, taps).T, index.clamp(0, bins - 1).flatten()
+
+
+_kept_tables = lru_cache(maxsize=16)(torch.inference_mode(False)(_tables))
 
 
 def reference(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
@@ -108,7 +142,9 @@ def reference(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
     term = torch.ones_like(position) if weights is None else weights.double()
     moments = []
     for _ in range(cells.powers):
-        moments.append(position.new_zeros(len(x), cells.number).scatter_add(1, cell.long(), term))
+        moments.append(
+            position.new_zeros(x.shape[0], cells.number).scatter_add(1, cell.long(), term)
+        )
         term = term * (position - cell)
     return torch.stack(moments, -1)
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganblot_fast.ops import dispatch
+from ganblot_fast.ops import cpu_backend, dispatch
 from ganblot_fast.ops.bias_act import Activation, activate
 from ganblot_fast.ops.checks import (
     check_broadcast,
@@ -15,6 +15,7 @@ from ganblot_fast.ops.checks import (
     sides,
 )
 from ganblot_fast.ops.convolution import convolve
+from ganblot_fast.ops.cpu_steps import filter_energy, flip_taps, relayout
 from ganblot_fast.ops.primitives import Backend, Epilogue, Window
 from ganblot_fast.ops.tensors import layout_of, needs_grad, wide_dtype
 from ganblot_fast.ops.upfirdn2d import (
@@ -66,14 +67,14 @@ def modulated_conv2d(
     window = Window((up, up), (down, down), padding)
     size = check_fits(x, window, weight.shape, *[taps] * ((up > 1) + (down > 1)))
     if noise is not None:
-        check_broadcast("noise", noise, (len(x), 1, *size), x)
-        noise = noise.expand(len(x), 1, *size)
+        check_broadcast("noise", noise, (x.shape[0], 1, *size), x)
+        noise = noise.expand(x.shape[0], 1, *size)
     blur = correlation_taps(x, resample_filter, False, 1) if up > 1 or down > 1 else None
-    if not flip_weight:
-        weight = weight.flip(2, 3)
 
-    weight, styles, scale = _modulation(x, weight, styles, demodulate)
     kernels = dispatch.select(x)
+    weight, styles, scale = _modulation(kernels, x, weight, styles, demodulate)
+    if not flip_weight:
+        weight = flip_taps(kernels, weight)
     if kernels is None:
         y = reference(x, weight, styles, window, blur)
         y = _finish(None, y, scale, noise, bias, activation)
@@ -116,8 +117,11 @@ def reference(
 
 def demodulation(styles: Tensor, weight_energy: Tensor) -> Tensor:
     """[N, O] from styles [N, I] and the filters' sums of squares [O, I]."""
-    with torch.autocast(styles.device.type if styles.is_cuda else "cpu", enabled=False):
-        return (styles.square() @ weight_energy.T + DEMODULATION_EPSILON).rsqrt()
+    device = "cuda" if styles.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device):
+        with torch.autocast(device, enabled=False):
+            return demodulation(styles, weight_energy)
+    return (F.linear(styles * styles, weight_energy) + DEMODULATION_EPSILON).rsqrt()
 
 
 def project(x: Tensor, projection: Tensor) -> Tensor:
@@ -151,7 +155,15 @@ def convolve_layer(
         epilogue = Epilogue(scale, noise, bias, ramp)
         return kernels.convolve(x, weight, window, up_blur, styles, epilogue)
 
-    y = x if styles is None else (x * styles[:, :, None, None]).to(x.dtype)
+    if styles is not None and _is_narrow_pointwise(kernels, x, weight, window):
+        y = _finish(kernels, _pointwise(x, weight, styles), scale, noise, bias, activation)
+        return y.to(x.dtype).contiguous(memory_format=layout_of(x))
+
+    y = x
+    if kernels is cpu_backend and weight.shape[2:] == (3, 3):
+        y = relayout(kernels, x, torch.channels_last)  # once, for all steps and their gradients
+    if styles is not None:
+        y = (y * styles[:, :, None, None]).to(x.dtype)
     if up_blur is not None:
         # Filtering commutes with the convolution, which then never multiplies the inserted zeros.
         (height, width), up = weight.shape[2:], window.up[0]
@@ -167,7 +179,22 @@ def convolve_layer(
     else:
         y = convolve(kernels, y, weight, window)
     y = _finish(kernels, y, scale, noise, bias, activation)
-    return y.to(x.dtype).contiguous(memory_format=layout_of(x))
+    return relayout(kernels, y.to(x.dtype), layout_of(x))
+
+
+def _is_narrow_pointwise(
+    kernels: Backend | None, x: Tensor, weight: Tensor, window: Window
+) -> bool:
+    """An output layer, whose few filters are far cheaper to scale than the image is."""
+    is_narrow = weight.shape[0] <= 4 and weight.shape[2:] == (1, 1)
+    return kernels is cpu_backend and is_narrow and window == Window() and x.dtype == weight.dtype
+
+
+def _pointwise(x: Tensor, weight: Tensor, styles: Tensor) -> Tensor:
+    filters = weight[:, :, 0, 0] * styles[:, None]
+    if layout_of(x) == torch.channels_last:
+        return (x.permute(0, 2, 3, 1).flatten(1, 2) @ filters.mT).mT.unflatten(2, x.shape[2:])
+    return (filters @ x.flatten(2)).unflatten(2, x.shape[2:])
 
 
 def _check_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
@@ -186,11 +213,11 @@ def _may_convolve_in_fp16(x: Tensor) -> bool:
 
 
 def _modulation(
-    x: Tensor, weight: Tensor, styles: Tensor, demodulate: bool
+    kernels: Backend | None, x: Tensor, weight: Tensor, styles: Tensor, demodulate: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The weight, and the factors to apply before and after convolving with it."""
     weight, styles = weight.to(wide_dtype(x)), styles.to(wide_dtype(x))
-    scale = demodulation(styles, weight.square().sum((2, 3))) if demodulate else None
+    scale = demodulation(styles, filter_energy(kernels, weight)) if demodulate else None
     if not _may_convolve_in_fp16(x):
         return weight, styles, scale
     # Keep the operands near 1 so that half-precision products and sums cannot overflow.

@@ -33,8 +33,9 @@ class Window(NamedTuple):
     def output_size(self, image: Sequence[int], *kernels: Sequence[int]) -> tuple[int, int]:
         """Height and width after each of `kernels` in turn. All shapes end in (height, width)."""
         x0, x1, y0, y1 = self.padding
-        height = image[-2] * self.up[1] + y0 + y1 - sum(k[-2] - 1 for k in kernels)
-        width = image[-1] * self.up[0] + x0 + x1 - sum(k[-1] - 1 for k in kernels)
+        height, width = image[-2] * self.up[1] + y0 + y1, image[-1] * self.up[0] + x0 + x1
+        for kernel in kernels:
+            height, width = height - kernel[-2] + 1, width - kernel[-1] + 1
         return (height - 1) // self.down[1] + 1, (width - 1) // self.down[0] + 1
 
     def adjoint(self, image: Sequence[int], kernel: Sequence[int]) -> "Window":

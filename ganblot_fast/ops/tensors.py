@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 def layout_of(x: Tensor) -> torch.memory_format:
     """The layout of results computed from `x`: channels-last only if `x` clearly is."""
-    if x.ndim == 4 and x.stride(1) == 1 and not x.is_contiguous():
+    if not x.is_contiguous() and x.ndim == 4 and x.stride(1) == 1:
         return torch.channels_last
     return torch.contiguous_format
 
@@ -35,4 +35,8 @@ def needs_grad(*tensors: Tensor | None) -> bool:
         t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
     ):
         return True
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False

@@ -25,7 +25,9 @@ def setup_filter(
     separable: bool | None = None,
 ) -> Tensor:
     """An fp32 filter from taps. Fewer than 8 become their 2-D outer product; more stay 1-D."""
-    taps = torch.atleast_1d(torch.as_tensor(1 if f is None else f, dtype=torch.float32))
+    taps = torch.atleast_1d(
+        torch.as_tensor(1 if f is None else f, dtype=torch.float32, device="cpu")
+    )
     _check_filter("f", taps)
     if separable is None:
         separable = taps.ndim == 1 and len(taps) >= 8
@@ -126,7 +128,7 @@ def filter_size(name: str, f: Tensor | None, beside: Tensor | None = None) -> tu
     if f is None:
         return 1, 1
     _check_filter(name, f, beside)
-    return f.shape[0], f.shape[-1]
+    return int(f.shape[0]), int(f.shape[-1])  # they are tensors while tracing
 
 
 def check_fits(x: Tensor, window: Window, *kernels: Sequence[int]) -> tuple[int, int]:

@@ -107,6 +107,46 @@ def test_each_algorithm_and_schedule(cpu, sizes, algorithm, up):
     assert kernel.call_count == (3 if winograd else 0)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (1, 1, 1, 3, 3),
+        (2, 17, 70, 9, 14),
+        (3, 53, 5, 60, 45),  # several blocks of tiles, parts and runs of inputs
+        (2, 50, 270, 33, 30),  # threads share out the panels
+    ],
+)
+def test_gradient_kernels_on_each_schedule(cpu, sizes, stride):
+    x, weight, _ = operands(*sizes)
+    exact = [x.double().requires_grad_(), weight.double().requires_grad_()]
+    y = F.conv2d(F.pad(exact[0], (2, 0, -1, 3)), exact[1], stride=stride)
+    grad = torch.randn(y.shape)
+    expected = [y, *torch.autograd.grad(y, exact, grad.double())]
+    threads, inputs = torch.get_num_threads(), [x.requires_grad_(), weight.requires_grad_()]
+    try:
+        for count in (1, 2, 5):
+            torch.set_num_threads(count)
+            with mock.patch.object(convolution, "conv2d_weight", side_effect=AssertionError):
+                y = ops.conv2d(*inputs, stride=stride, padding=[2, 0, -1, 3])
+                results = [y, *torch.autograd.grad(y, inputs, grad)]
+            for ours, theirs in zip(results, expected, strict=True):
+                assert_close(ours, theirs)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_an_output_layer_of_few_filters(cpu, layout):
+    x, weight, styles = operands(2, 19, 3, 5, 7, (1, 1))
+    settings = (None, 1, 1, [0] * 4, None, False, True)
+    assert_same_derivatives(
+        lambda *tensors: ops.modulated_conv2d(*tensors, *settings),
+        lambda *tensors: oracles.modulated_conv2d(*tensors, *settings),
+        [strided(x, layout), weight, styles],
+    )
+
+
 @pytest.mark.parametrize("side", range(4))
 def test_upsampling_fills_any_padding(cpu, side):
     for taps in range(1, 5):
@@ -167,7 +207,7 @@ def test_plain_convolution(any_backend, kernel, stride):
 def test_an_input_gradient_skips_the_weight_gradient(cpu):
     x, weight, _ = (tensor.requires_grad_() for tensor in operands(1, 2, 3, 5, 5))
     with mock.patch.object(
-        convolution, "conv2d_weight", wraps=convolution.conv2d_weight
+        cpu_backend, "weight_gradient", wraps=cpu_backend.weight_gradient
     ) as gradient:
         (grad,) = torch.autograd.grad(ops.conv2d(x, weight).sum(), x, create_graph=True)
         assert gradient.call_count == 0

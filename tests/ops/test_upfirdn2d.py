@@ -13,7 +13,7 @@ def random_case(seed):
     while True:
         shape = (
             pick.randint(1, 2),
-            pick.choice([1, 3, 17]),
+            pick.choice([1, 3, 17, 70]),
             pick.randint(1, 9),
             pick.randint(1, 70),
         )
@@ -41,8 +41,9 @@ def test_random_cases_at_every_order(any_backend):
 
 @pytest.mark.parametrize("layout", LAYOUTS[:2])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-def test_images_large_enough_for_several_threads(cpu, layout, dtype):
-    x, f = strided(torch.randn(3, 5, 61, 83).to(dtype), layout), torch.randn(4, 3)
+@pytest.mark.parametrize("channels", [1, 21])
+def test_images_large_enough_for_several_threads(cpu, layout, dtype, channels):
+    x, f = strided(torch.randn(3, channels, 161, 83).to(dtype), layout), torch.randn(4, 3)
     for arguments in ([2, 2], [1, 1], [2, 1, 2, 1]), ([1, 1], [2, 2], [1, 1, 1, 1]):
         assert_close(ops.upfirdn2d(x, f, *arguments), oracles.upfirdn2d(x, f, *arguments))
 

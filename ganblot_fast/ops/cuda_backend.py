@@ -1,0 +1,154 @@
+"""The primitives on the CUDA C++ kernels, which run around torch's cuDNN convolution."""
+
+import math
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ganblot_fast.ops import convolution
+from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
+from ganblot_fast.ops.tensors import layout_of, new_result
+
+_native = torch.ops.ganblot_cuda
+_PIECE = 4096  # a histogram's row is summed in pieces of at least this many values
+_MAX_PIECES = 1024
+
+
+@cache
+def load_failure() -> str | None:
+    """Load the library, which opens no CUDA context. Returns why that failed, or None."""
+    spec = find_spec("ganblot_fast._cuda_kernels")
+    if spec is None or spec.origin is None:
+        return "the CUDA kernels were not compiled when the package was installed"
+    try:
+        torch.ops.load_library(spec.origin)
+    except OSError as error:
+        return f"the CUDA kernels do not load ({error.__cause__ or error})"
+    return None
+
+
+def refusal(x: Tensor) -> str | None:
+    if not x.is_cuda:
+        return f"x is on {x.device}"
+    if x.dtype == torch.float64:
+        return "the CUDA kernels do not take float64"
+    return load_failure()
+
+
+def bias_act(x: Tensor, bias: Tensor | None, dim: int, ramp: Ramp) -> Tensor:
+    layout = layout_of(x)
+    y = new_result(x, x.shape, layout)
+    # To the kernel the bias's axis is the channels, and all that lies inside it is the pixels.
+    channels, pixels = (1, y.numel()) if bias is None else (len(bias), y.stride(dim))
+    operands = _operands(Epilogue(bias=bias, ramp=ramp), y, layout)
+    _native.bias_act(y, _dense(x, layout), channels, pixels, False, *operands)
+    return y
+
+
+def bias_act_gradient(y: Tensor, grad: Tensor, ramp: Ramp) -> Tensor:
+    layout = layout_of(y)
+    result = new_result(y, y.shape, layout)
+    _native.bias_act_gradient(result, _dense(y, layout), _dense(grad.to(y.dtype), layout), ramp)
+    return result
+
+
+def upfirdn2d(x: Tensor, taps: Tensor, window: Window) -> Tensor:
+    return _filter(x, taps, window, Epilogue(), layout_of(x))
+
+
+def can_convolve(x: Tensor, weight: Tensor, window: Window, blur: Tensor | None) -> bool:
+    return True
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    window: Window,
+    blur: Tensor | None,
+    styles: Tensor | None,
+    epilogue: Epilogue,
+) -> Tensor:
+    layout = layout_of(x)
+    if styles is not None:
+        x = _finish(new_result(x, x.shape, layout), x, Epilogue(scale=styles), layout)
+    if blur is None:
+        y = _dense(_cudnn(x, weight, window), layout)
+        is_bare = epilogue.ramp == Ramp() and not any(torch.is_tensor(part) for part in epilogue)
+        return y if is_bare else _finish(y, y, epilogue, layout)
+    # The blur pads or crops the whole transposed convolution as it reads, which saves a copy.
+    (height, width), (up_x, up_y) = weight.shape[2:], window.up
+    whole = Window(window.up, padding=(width - 1, width - up_x, height - 1, height - up_y))
+    rest = Window(padding=window.padding_after_transposed(weight.shape))
+    return _filter(_cudnn(x, weight, whole), blur, rest, epilogue, layout)
+
+
+def cell_moments(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
+    rows, length = x.shape
+    pieces = min(math.ceil(length / max(_PIECE, 4 * cells.number)), _MAX_PIECES)
+    sums = new_result(x, (rows, cells.number, cells.powers, pieces), dtype=torch.float64)
+    _native.cell_moments(sums, _dense(x), _dense_fp32(weights), cells.scale, cells.offset)
+    return sums.sum(-1)
+
+
+def cell_polynomial(x: Tensor, table: Tensor, cells: Cells) -> Tensor:
+    y = new_result(x, x.shape)
+    _native.cell_polynomial(y, _dense(x), _dense(table.double()), cells.scale, cells.offset)
+    return y
+
+
+def keyed_noise(keys: Tensor, quantiles: Tensor, height: int, width: int) -> Tensor:
+    noise = new_result(quantiles, (len(keys), 1, height, width))
+    _native.keyed_noise(noise, _dense(keys), quantiles)
+    return noise
+
+
+def _cudnn(x: Tensor, weight: Tensor, window: Window) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):
+        return convolution.convolve(None, x, weight, window)
+
+
+def _finish(y: Tensor, x: Tensor, epilogue: Epilogue, layout: torch.memory_format) -> Tensor:
+    """Write the epilogue of `x` to the dense `y`, which may be `x` itself."""
+    shape = x.shape[1], math.prod(x.shape[2:]), layout == torch.channels_last
+    _native.bias_act(y, _dense(x, layout), *shape, *_operands(epilogue, y, layout))
+    return y
+
+
+def _filter(
+    x: Tensor, taps: Tensor, window: Window, epilogue: Epilogue, layout: torch.memory_format
+) -> Tensor:
+    y = new_result(x, (*x.shape[:2], *window.output_size(x.shape, taps.shape)), layout)
+    geometry = (*window.up, *window.down, *window.padding[::2]), layout == torch.channels_last
+    operands = _operands(epilogue, y, layout)
+    _native.upfirdn2d(y, _dense(x, layout), _dense_fp32(taps), *geometry, *operands)
+    return y
+
+
+def _operands(epilogue: Epilogue, y: Tensor, layout: torch.memory_format) -> tuple[Any, ...]:
+    """The epilogue as the binding takes it: fp32, but for the residual, which is like `y`."""
+    scale, noise, bias, ramp, residual = epilogue
+    return (
+        _dense_fp32(scale),
+        _dense_samples(noise, torch.float32, torch.contiguous_format),
+        _dense_fp32(bias),
+        ramp,
+        _dense_samples(residual, y.dtype, layout),
+    )
+
+
+def _dense(x: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
+    return x.contiguous(memory_format=layout)
+
+
+def _dense_fp32(x: Tensor | None) -> Tensor | None:
+    return None if x is None else x.float().contiguous()
+
+
+def _dense_samples(
+    x: Tensor | None, dtype: torch.dtype, layout: torch.memory_format
+) -> Tensor | None:
+    """One sample that was expanded to a batch is passed as a batch of one."""
+    return None if x is None else _dense((x if x.stride(0) else x[:1]).to(dtype), layout)

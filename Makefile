@@ -21,11 +21,11 @@ bench: .venv/installed-dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# Built against this environment's torch, which saves downloading a second one. The old library
-# goes first, so that a failed build cannot pass for a good one.
-.venv/installed: pyproject.toml setup.py $(wildcard csrc/*/*) | $(BIN)/python
+# Built against this environment's torch, which saves downloading a second one. The old libraries
+# go first, so that a failed build cannot pass for a good one.
+.venv/installed: pyproject.toml setup.py $(wildcard csrc/*/*.*) | $(BIN)/python
 	$(BIN)/pip install -q "setuptools>=77" ninja numpy "torch>=2.11"
-	rm -f ganblot_fast/_cpu_kernels*.so
+	rm -f ganblot_fast/_*_kernels*.so
 	$(BIN)/pip install -q --no-build-isolation -e .
 	$(BIN)/ganblot doctor
 	touch $@

@@ -15,9 +15,9 @@
 #include <immintrin.h>
 #endif
 
-namespace ganblot {
+#include "../common/parameters.h"
 
-using Index = std::int64_t;
+namespace ganblot {
 
 // clamp(gain * leaky_relu(x, slope), -limit, limit)
 struct Ramp {
@@ -31,22 +31,6 @@ struct BiasAct {
   const T *x, *bias, *grad;
   Index size, bias_size, run;
   Ramp ramp;
-};
-
-// Images are [planes, height, width, depth]: depth is 1 for NCHW, or the channels if they are last.
-template <class T>
-struct Upfirdn2d {
-  T* y;
-  const T *x, *taps;
-  Index planes, depth, in_height, in_width, out_height, out_width, taps_height, taps_width;
-  Index up_x, up_y, down_x, down_y, pad_x, pad_y;
-};
-
-// A batch of dense channels-last images. A stride of 0 shares one among the batch.
-template <class T>
-struct Samples {
-  const T* data;
-  Index stride;
 };
 
 // v = ramp(conv(x * styles) * scale + noise + bias) + residual; y = v; projected = v . projection.
@@ -65,21 +49,6 @@ struct Conv {
   bool large_tiles;  // without upsampling: F(6x6, 3x3) in place of F(4x4, 3x3)
   T blur_x[4], blur_y[4];
   Ramp ramp;
-};
-
-// Values [rows, length] fall in the cell floor(p) of p = clamp(x * scale + offset, 0, cells - 1).
-template <class T>
-struct Cells {
-  const T* x;
-  Index rows, length, cells, powers;
-  double scale, offset;
-};
-
-struct Noise {
-  float* y;
-  const std::int64_t* keys;  // [batch, 2]
-  const float* quantiles;    // [65536]
-  Index batch, height, width;
 };
 
 template <class T>

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ganblot_fast.ops import convolution
+from ganblot_fast.ops.layer_steps import convolve_in_steps
 from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
 from ganblot_fast.ops.tensors import layout_of, new_result
+from ganblot_fast.ops.upfirdn2d import pad_or_crop
 
 _native = torch.ops.ganblot_cuda
 _PIECE = 4096  # a histogram's row is summed in pieces of at least this many values
@@ -56,7 +57,7 @@ def bias_act_gradient(y: Tensor, grad: Tensor, ramp: Ramp) -> Tensor:
 
 
 def upfirdn2d(x: Tensor, taps: Tensor, window: Window) -> Tensor:
-    return _filter(x, taps, window, Epilogue(), layout_of(x))
+    return _finish(x, taps, window, Epilogue(), x)
 
 
 def can_convolve(x: Tensor, weight: Tensor, window: Window, blur: Tensor | None) -> bool:
@@ -71,18 +72,7 @@ def convolve(
     styles: Tensor | None,
     epilogue: Epilogue,
 ) -> Tensor:
-    layout = layout_of(x)
-    if styles is not None:
-        x = _finish(new_result(x, x.shape, layout), x, Epilogue(scale=styles), layout)
-    if blur is None:
-        y = _dense(_cudnn(x, weight, window), layout)
-        is_bare = epilogue.ramp == Ramp() and not any(torch.is_tensor(part) for part in epilogue)
-        return y if is_bare else _finish(y, y, epilogue, layout)
-    # The blur pads or crops the whole transposed convolution as it reads, which saves a copy.
-    (height, width), (up_x, up_y) = weight.shape[2:], window.up
-    whole = Window(window.up, padding=(width - 1, width - up_x, height - 1, height - up_y))
-    rest = Window(padding=window.padding_after_transposed(weight.shape))
-    return _filter(_cudnn(x, weight, whole), blur, rest, epilogue, layout)
+    return convolve_in_steps(_finish, x, weight, window, blur, styles, epilogue)
 
 
 def cell_moments(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
@@ -105,25 +95,20 @@ def keyed_noise(keys: Tensor, quantiles: Tensor, height: int, width: int) -> Ten
     return noise
 
 
-def _cudnn(x: Tensor, weight: Tensor, window: Window) -> Tensor:
-    with torch.autocast(x.device.type, enabled=False):
-        return convolution.convolve(None, x, weight, window)
-
-
-def _finish(y: Tensor, x: Tensor, epilogue: Epilogue, layout: torch.memory_format) -> Tensor:
-    """Write the epilogue of `x` to the dense `y`, which may be `x` itself."""
-    shape = x.shape[1], math.prod(x.shape[2:]), layout == torch.channels_last
-    _native.bias_act(y, _dense(x, layout), *shape, *_operands(epilogue, y, layout))
-    return y
-
-
-def _filter(
-    x: Tensor, taps: Tensor, window: Window, epilogue: Epilogue, layout: torch.memory_format
+def _finish(
+    x: Tensor, taps: Tensor | None, window: Window, epilogue: Epilogue, like: Tensor
 ) -> Tensor:
-    y = new_result(x, (*x.shape[:2], *window.output_size(x.shape, taps.shape)), layout)
-    geometry = (*window.up, *window.down, *window.padding[::2]), layout == torch.channels_last
-    operands = _operands(epilogue, y, layout)
-    _native.upfirdn2d(y, _dense(x, layout), _dense_fp32(taps), *geometry, *operands)
+    """Filter `x` if there are taps, and apply the epilogue, in one pass."""
+    layout = layout_of(like)
+    size = window.output_size(x.shape, (1, 1) if taps is None else taps.shape)
+    y = new_result(like, (*x.shape[:2], *size), layout)
+    operands = layout == torch.channels_last, *_operands(epilogue, y, layout)
+    if taps is None:
+        source = _dense(pad_or_crop(x, window.padding).to(y.dtype), layout)
+        _native.bias_act(y, source, y.shape[1], math.prod(size), *operands)
+    else:
+        geometry = *window.up, *window.down, *window.padding[::2]
+        _native.upfirdn2d(y, _dense(x.to(y.dtype), layout), _dense_fp32(taps), geometry, *operands)
     return y
 
 

@@ -7,31 +7,16 @@ An upsampling convolution is one launch per phase, on strided views of the outpu
 import triton
 import triton.language as tl
 
-from ganblot_fast.kernels.bias_act import apply_ramp
+from ganblot_fast.kernels.epilogue import address, apply_epilogue
 
 
-@triton.jit
-def _tile(
-    view: tl.tuple, sample: tl.tensor, channel: tl.tensor, row: tl.tensor, column: tl.tensor
-) -> tl.tensor:
-    """Pointers into a (tensor, strides) pair with four axes."""
-    start, strides = view
-    return (
-        start + sample * strides[0] + row * strides[2] + column * strides[3] + channel * strides[1]
-    )
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["left", "top"])
 def modulated_conv2d(
     y: tl.tuple,
     x: tl.tuple,
     weight: tl.tuple,
     styles: tl.tensor,
-    scale: tl.tensor,
-    noise: tl.tuple,
-    bias: tl.tensor,
-    residual: tl.tuple,
-    ramp: tl.tuple,
+    epilogue: tl.tuple,
     y_shape: tl.tuple,
     x_size: tl.tuple,
     left: tl.tensor,
@@ -47,7 +32,7 @@ def modulated_conv2d(
     BLOCK_TERMS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """`styles`, `scale` and `bias` are dense fp32. Products are taken in the weight's dtype."""
+    """`styles` is dense fp32. Products are taken in the weight's dtype."""
     filters, height, width = y_shape
     filter_blocks = tl.cdiv(filters, BLOCK_FILTERS)
     pixel_blocks = tl.cdiv(tl.cast(height, INDEX) * width, BLOCK_PIXELS)
@@ -68,27 +53,18 @@ def modulated_conv2d(
             channel = term % CHANNELS
             tap_y, tap_x = term // CHANNELS // TAPS_X, term // CHANNELS % TAPS_X
 
-            source = _tile(weight, output, channel[:, None], tap_y[:, None], tap_x[:, None])
+            source = address(weight, output, channel[:, None], tap_y[:, None], tap_x[:, None])
             factors = tl.load(source, has_term[:, None] & has_output, 0.0)
 
             x_row = row * DOWN_Y - top + tap_y[None, :]
             x_column = column * DOWN_X - left + tap_x[None, :]
             live = (x_row >= 0) & (x_row < x_size[0]) & (x_column >= 0) & (x_column < x_size[1])
-            source = _tile(x, sample, channel[None, :], x_row, x_column)
+            source = address(x, sample, channel[None, :], x_row, x_column)
             values = tl.load(source, live & has_pixel & has_term[None, :], 0.0)
             if styles is not None:
                 style = tl.load(styles + sample * CHANNELS + channel)
                 values = values.to(tl.float32) * style[None, :]
             total = tl.dot(values.to(factors.dtype), factors, total, input_precision=PRECISION)
 
-    inside = has_pixel & has_output
-    if scale is not None:
-        total *= tl.load(scale + sample * filters + output, has_output)
-    if noise is not None:
-        total += tl.load(_tile(noise, sample, 0, row, column), has_pixel).to(tl.float32)
-    if bias is not None:
-        total += tl.load(bias + output, has_output)
-    total = apply_ramp(total, ramp)
-    if residual is not None:
-        total += tl.load(_tile(residual, sample, output, row, column), inside).to(tl.float32)
-    tl.store(_tile(y, sample, output, row, column), total, inside)
+    total = apply_epilogue(total, epilogue, (sample, output, row, column), filters, True, has_pixel)
+    tl.store(address(y, sample, output, row, column), total, has_pixel & has_output)

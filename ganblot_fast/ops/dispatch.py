@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import cast
 
 import torch
@@ -39,11 +37,8 @@ def backend(name: str) -> Iterator[None]:
 
 def refusal(name: str, x: Tensor) -> str | None:
     """Why the named kernel backend cannot compute on `x`, or None if it can."""
-    if name == "cuda":
-        return "this version has no CUDA C++ kernels"
-    if name == "triton" and not _has_triton():
-        return "triton is not installed"
-    return _kernels(name).refusal(x)
+    kernels = _kernels(name)
+    return kernels if isinstance(kernels, str) else kernels.refusal(x)
 
 
 def select(x: Tensor) -> Backend | None:
@@ -52,26 +47,40 @@ def select(x: Tensor) -> Backend | None:
     if name == "reference":
         return None
     if name == "auto":
-        # The Triton kernels have not been checked on a real card, so they run only when forced.
-        if not x.is_cpu or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
             return None
+        if not x.is_cpu:
+            return _on_gpu(x.device) if x.is_cuda and x.dtype != torch.float64 else None
         if reason := cpu_backend.refusal(x):
             _warn_once(reason)
             return None
         return cpu_backend
     if reason := refusal(name, x):
         raise RuntimeError(f"backend {name!r} cannot run: {reason}")
-    return _kernels(name)
+    return cast(Backend, _kernels(name))
+
+
+# The GPU's modules are imported on first use: they need the ops, which need this module.
 
 
 @cache
-def _has_triton() -> bool:
-    return find_spec("triton") is not None
+def _kernels(name: str) -> Backend | str:
+    if name == "cpu":
+        return cpu_backend
+    from ganblot_fast.ops import gpu_backends
+
+    return gpu_backends.load(name)
 
 
 @cache
-def _kernels(name: str) -> Backend:
-    return cast(Backend, import_module(f"ganblot_fast.ops.{name}_backend"))
+def _on_gpu(device: torch.device) -> Backend | None:
+    from ganblot_fast.ops import gpu_auto
+
+    cuda = _kernels("cuda")
+    if isinstance(cuda, str) and isinstance(triton := _kernels("triton"), str):
+        _warn_once(f"{cuda}, and {triton}")
+        return None
+    return cast(Backend, gpu_auto.chooser(device))
 
 
 @cache

@@ -102,14 +102,20 @@ def histogram_loss(
 
 def reference(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
     """Per row and cell, the sums of `weight * fraction**k`, in fp64 since the sums are long."""
-    position = (x.double() * cells.scale + cells.offset).clamp(0, cells.number - 1)
-    cell = position.detach().nan_to_num(0).floor()
-    term = torch.ones_like(position) if weights is None else weights.double()
+    cell, fraction = locate(x, cells)
+    term = torch.ones_like(fraction) if weights is None else weights.double()
     moments = []
     for _ in range(cells.powers):
-        moments.append(position.new_zeros(len(x), cells.number).scatter_add(1, cell.long(), term))
-        term = term * (position - cell)
+        moments.append(fraction.new_zeros(len(x), cells.number).scatter_add(1, cell, term))
+        term = term * fraction
     return torch.stack(moments, -1)
+
+
+def locate(x: Tensor, cells: Cells) -> tuple[Tensor, Tensor]:
+    """Each value's cell, and in fp64 its fraction of the way across."""
+    position = (x.double() * cells.scale + cells.offset).clamp(0, cells.number - 1)
+    cell = position.detach().nan_to_num(0).floor()
+    return cell.long(), position - cell
 
 
 def _parse_range(value_range: Any) -> tuple[float, float]:

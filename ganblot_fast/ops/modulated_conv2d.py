@@ -15,6 +15,7 @@ from ganblot_fast.ops.checks import (
     sides,
 )
 from ganblot_fast.ops.convolution import convolve
+from ganblot_fast.ops.layer_steps import split_window
 from ganblot_fast.ops.primitives import Backend, Epilogue, Window
 from ganblot_fast.ops.tensors import layout_of, needs_grad, wide_dtype
 from ganblot_fast.ops.upfirdn2d import (
@@ -154,11 +155,8 @@ def convolve_layer(
     y = x if styles is None else (x * styles[:, :, None, None]).to(x.dtype)
     if up_blur is not None:
         # Filtering commutes with the convolution, which then never multiplies the inserted zeros.
-        (height, width), up = weight.shape[2:], window.up[0]
-        whole = Window(window.up, padding=(width - 1, width - up, height - 1, height - up))
-        y = convolve(kernels, y, weight, whole)
-        padding = window.padding_after_transposed(weight.shape)
-        y = resample(kernels, y, up_blur, Window(padding=padding))
+        whole, rest = split_window(window, weight)
+        y = resample(kernels, convolve(kernels, y, weight, whole), up_blur, rest)
         if blur is not None and downsamples:
             y = resample(kernels, y, blur, Window(down=window.down))
     elif blur is not None:

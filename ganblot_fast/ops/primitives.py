@@ -109,3 +109,6 @@ class Backend(Protocol):
 
     def cell_polynomial(self, x: Tensor, table: Tensor, cells: Cells) -> Tensor:
         """For `x` [R, L], the sum over k of `table[row, cell, k] * fraction**k`: [R, L]."""
+
+    def keyed_noise(self, keys: Tensor, quantiles: Tensor, height: int, width: int) -> Tensor:
+        """fp32 [N, 1, height, width], each pixel one of the `quantiles`, as noise.py picks it."""

@@ -18,6 +18,13 @@ def wide_dtype(x: Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
+def may_use_tf32(x: Tensor) -> bool:
+    """Whether torch lets a convolution of `x` on a GPU round its operands to TF32."""
+    # Unlike `cudnn.allow_tf32`, this can be read whichever of torch's two ways set it.
+    allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    return allowed and x.dtype == torch.float32
+
+
 def new_result(
     like: Tensor,
     shape: Sequence[int],

@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from importlib.util import find_spec
 
@@ -10,6 +11,11 @@ from ganblot_fast.ops import cpu_backend
 # Without the library "cpu-baseline" fails, so a broken build cannot pass on the reference.
 CPU = [f"cpu-{name}" for name in cpu_backend.instruction_sets() or ["baseline"]]
 TRITON = ["triton"] if find_spec("triton") else []
+CARD = torch.cuda.is_available()
+# Likewise "cuda" fails on a card if its library was not built.
+GPU = [*TRITON, "cuda"] if CARD else TRITON
+
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # which deterministic mode may ask for
 
 
 @pytest.fixture(autouse=True)
@@ -25,13 +31,13 @@ def _forced(request):
     with ExitStack() as stack:
         stack.enter_context(backend(name))
         stack.enter_context(cpu_backend.force(instruction_set or None))
-        if name == "triton" and torch.cuda.is_available():
+        if CARD and name in ("triton", "cuda", "auto"):
             stack.enter_context(torch.device("cuda"))
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         yield request.param
 
 
-@pytest.fixture(params=["reference", *CPU, *TRITON])
+@pytest.fixture(params=["reference", *CPU, *GPU])
 def any_backend(request):
     yield from _forced(request)
 
@@ -43,4 +49,10 @@ def cpu(request):
 
 @pytest.fixture(params=["reference", CPU[-1]])
 def fp64_backend(request):
+    yield from _forced(request)
+
+
+@pytest.fixture(params=[*GPU, "auto"] if CARD else GPU)
+def gpu(request):
+    """The GPU backends, on the card if there is one. New tensors are made where they run."""
     yield from _forced(request)

@@ -1,98 +1,101 @@
-"""Compiles for sm_90 whatever the backend launches, and prints a JSON report. Needs no GPU.
+"""Compiles whatever the backend launches, and prints a JSON report. Needs no GPU.
 
-Run as a script, without TRITON_INTERPRET. Meta tensors go through the real launchers, so each
-kernel is specialised just as it would be on a card.
+Run as a script, with the architecture (80 or 90) and without TRITON_INTERPRET. Meta tensors go
+through the real launchers, so each kernel is specialised just as it would be on a card.
 """
 
 import json
 import re
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial, partialmethod
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 import triton
-from torch import Tensor
 from triton.backends.compiler import GPUTarget
 
-from ganblot_fast.ops import triton_backend
-from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
+from ganblot_fast.ops import gpu_backends
+from ganblot_fast.ops.primitives import Epilogue, Ramp, Window
+from ganblot_fast.ops.samples import Samples
+from ganblot_fast.ops.triton_tiles import TILES
 
-NCHW, NHWC = torch.contiguous_format, torch.channels_last
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-RAMP = Ramp(0.2, 1.4, 256.0)
-SAME = Window(padding=(1, 1, 1, 1))
+ALIGNED, ODD, HUGE, PIXEL = (8, 128, 64, 64), (3, 67, 33, 35), (600, 64, 256, 256), (1, 1, 1, 1)
+
+Case = tuple[str, str, tuple[Any, ...]]  # a label, a primitive and its arguments
 
 
-def empty(*shape: int, dtype: torch.dtype = torch.float32, layout: Any = NCHW) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="meta", memory_format=layout)
+def samples(dtype: str, layout: torch.memory_format = torch.channels_last) -> Samples:
+    return Samples(torch.device("meta"), DTYPES.get(dtype, torch.float32), layout)
 
 
-def convolve(
-    x: Tensor, filters: int, taps: int, window: Window, fused: bool = True, tf32: bool = False
-) -> None:
-    batch, channels = x.shape[:2]
-    weight = empty(filters, channels, taps, taps)
-    size = window.output_size(x.shape, weight.shape)
-    styles, epilogue = None, Epilogue()
-    if fused:
-        styles = empty(batch, channels)
-        noise = empty(*size).expand(batch, 1, -1, -1)
-        residual = empty(1, filters, *size, dtype=x.dtype, layout=NHWC).expand(batch, -1, -1, -1)
-        epilogue = Epilogue(empty(batch, filters), noise, empty(filters), RAMP, residual)
-    torch.backends.cudnn.allow_tf32 = tf32
-    triton_backend.convolve(x, weight, window, None, styles, epilogue)
+nchw = partial(samples, layout=torch.contiguous_format)
 
 
-def memory_bound(x: Tensor) -> None:
-    triton_backend.bias_act(x, empty(x.shape[1]), 1, RAMP)
-    triton_backend.bias_act_gradient(x, x, RAMP)
-    triton_backend.upfirdn2d(x, empty(4, 4), Window(up=(2, 2), padding=(2, 1, 2, 1)))
+def memory_bound(label: str, draw: Samples, shape: Any) -> Iterator[Case]:
+    yield label, "bias_act", draw.bias_act(shape)
+    yield label, "bias_act_gradient", draw.bias_act_gradient(shape)
+    yield label, "upfirdn2d", draw.upfirdn2d(shape, up=2)
 
 
-def histogram(x: Tensor, weights: Tensor | None, powers: int) -> None:
-    cells = Cells(128.0, 128.5, 255 + powers, powers)
-    triton_backend.cell_moments(x, weights, cells)
-    triton_backend.cell_polynomial(x, empty(len(x), *cells[2:], dtype=torch.float64), cells)
+def histogram(label: str, draw: Samples, shape: Any, powers: int = 2) -> Iterator[Case]:
+    yield label, "cell_moments", draw.cell_moments(shape, powers, weighted=powers == 3)
+    yield label, "cell_polynomial", draw.cell_polynomial(shape, powers)
 
 
-def cases() -> Iterator[tuple[str, Callable[[], object]]]:
-    for name, dtype in DTYPES.items():
-        wide = empty(8, 128, 64, 64, dtype=dtype, layout=NHWC)
-        yield f"{name} aligned layer", partial(convolve, wide, 128, 3, SAME)
-        yield f"{name} aligned memory-bound", partial(memory_bound, wide)
+def tiled_cases() -> Iterator[Case]:
+    """Those in which the tile sets differ most."""
+    half = samples("fp16")
+    yield from memory_bound("fp16 aligned", half, ALIGNED)
+    yield from histogram("fp32 aligned", samples("fp32"), ALIGNED)
+    yield "fp32 noise", "keyed_noise", half.keyed_noise(ALIGNED)
+    yield "fp32 aligned down", "upfirdn2d", samples("fp32").upfirdn2d(ALIGNED, down=2)
+    yield "fp16 odd", "upfirdn2d", nchw("fp16").upfirdn2d(ODD)
+    yield "fp16 aligned", "convolve", half.convolve(ALIGNED, 128)
+    yield "fp16 aligned up", "convolve", half.convolve((8, 256, 32, 32), 128, up=2)
+    yield "fp16 aligned 4x4", "convolve", half.convolve((8, 512, 4, 4), 512)
+    yield "bf16 huge", "convolve", samples("bf16").convolve(HUGE, 128)
+
+
+def other_cases() -> Iterator[Case]:
+    for name in ("fp32", "bf16"):
+        yield from memory_bound(f"{name} aligned", samples(name), ALIGNED)
+    for name in ("fp32", "tf32"):
+        yield f"{name} aligned", "convolve", samples(name).convolve(ALIGNED, 128)
     for name in ("fp32", "fp16"):
-        image = partial(empty, dtype=DTYPES[name])
-        odd, strided = image(3, 67, 33, 35), Window(down=(2, 2), padding=(1, 1, 1, 1))
-        yield f"{name} odd layer", partial(convolve, odd, 131, 3, SAME)
-        yield f"{name} odd memory-bound", partial(memory_bound, odd)
-        yield f"{name} strided", partial(convolve, image(4, 64, 64, 64), 128, 4, strided, False)
-        yield f"{name} to grey", partial(convolve, image(4, 64, 64, 64), 1, 1, Window())
-        yield f"{name} from grey", partial(convolve, image(4, 1, 64, 64), 32, 3, SAME, False)
-
-    half = partial(empty, dtype=torch.float16, layout=NHWC)
-    up = Window(up=(2, 2), padding=(2, 1, 2, 1))
-    yield "fp16 aligned up", partial(convolve, half(8, 256, 32, 32), 128, 3, up, False)
-    yield "fp16 NCHW layer", partial(convolve, half(2, 512, 64, 64, layout=NCHW), 128, 1, SAME)
-    yield "fp16 odd filters", partial(convolve, half(2, 64, 64, 64), 131, 3, SAME)
-    yield "fp16 aligned 4x4", partial(convolve, half(8, 512, 4, 4), 512, 3, SAME)
-    yield "fp16 huge layer", partial(convolve, half(600, 64, 256, 256), 128, 3, SAME)
-    yield "fp16 huge memory-bound", partial(memory_bound, half(600, 64, 256, 256))
-    yield "tf32 aligned layer", partial(convolve, wide.float(), 128, 3, SAME, tf32=True)
+        draw = nchw(name)
+        yield f"{name} odd", "convolve", draw.convolve(ODD, 131)
+        yield f"{name} to grey", "convolve", draw.convolve((4, 64, 64, 64), 1)
+        yield f"{name} from grey", "convolve", draw.convolve((4, 1, 64, 64), 32)
+    half, x = samples("fp16"), nchw("fp16").images(ALIGNED)
+    strided = Window(down=(2, 2), padding=(1, 1, 1, 1))
+    yield (
+        "fp16 strided",
+        "convolve",
+        (x, half.randn(128, 128, 4, 4), strided, None, None, Epilogue()),
+    )
+    yield "fp16 odd filters", "convolve", half.convolve(ALIGNED, 131)
+    yield from memory_bound("fp32 odd", nchw("fp32"), ODD)
+    yield from memory_bound("fp16 huge", half, HUGE)
+    yield from histogram("bf16 huge", samples("bf16"), HUGE, 3)
     # Triton turns every integer argument that equals 1 into a constant.
-    yield "fp16 one pixel up", partial(convolve, half(1, 1, 1, 1), 1, 1, Window(up=(2, 1)))
-    yield "fp16 one pixel memory-bound", partial(memory_bound, half(1, 1, 1, 1))
-    yield "fp32 one pixel histogram", partial(histogram, empty(1, 1), None, 2)
-    down = Window(down=(2, 1), padding=(5, 5, 0, 0))
-    yield "fp32 long filter", partial(triton_backend.upfirdn2d, odd.float(), empty(1, 12), down)
-    yield "fp32 no bias", partial(triton_backend.bias_act, empty(5, 7), None, 0, Ramp())
-    rows = empty(8, 65536)
-    yield "fp32 histogram", partial(histogram, rows, None, 2)
-    yield "bf16 weighted histogram", partial(histogram, rows.bfloat16(), rows, 3)
-    yield "fp16 huge histogram", partial(histogram, empty(3, 1 << 30).half(), None, 2)
+    yield from memory_bound("fp16 one pixel", half, PIXEL)
+    yield from histogram("fp32 one pixel", samples("fp32"), PIXEL)
+    yield "fp32 one pixel", "keyed_noise", half.keyed_noise(PIXEL)
+    pixel, up = half.images(PIXEL), Window(up=(2, 1))
+    yield "fp16 one pixel", "convolve", (pixel, pixel, up, None, None, Epilogue())
+    down = Window(down=(1, 2), padding=(0, 0, 5, 5))
+    yield "fp16 long filter", "upfirdn2d", (x, half.randn(12, 1), down)
+    yield "fp32 no bias", "bias_act", (half.randn(5, 7), None, 0, Ramp())
+
+
+def cudnn_cases() -> Iterator[Case]:
+    yield "fp16 aligned", "convolve", samples("fp16").convolve(ALIGNED, 128)
+    yield "fp32 odd up", "convolve", nchw("fp32").convolve(ODD, 131, up=2)
 
 
 def describe(kernel: Any) -> dict[str, Any]:
@@ -117,18 +120,21 @@ def main() -> None:
         SimpleNamespace(
             get_current_device=lambda: 0,
             get_current_stream=lambda _: 0,
-            get_current_target=lambda: GPUTarget("cuda", 90, 32),
+            get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
         )
     )
     report = []
     run = triton.JITFunction.run
 
-    def compile_only(kernel: Any, case: str, *args: Any, **kwargs: Any) -> None:
-        report.append({"case": case, **describe(run(kernel, *args, **kwargs | {"warmup": True}))})
+    def compile_only(kernel: Any, labels: dict[str, str], *args: Any, **kwargs: Any) -> None:
+        report.append(labels | describe(run(kernel, *args, **kwargs | {"warmup": True})))
 
-    for case, launch in cases():
-        triton.JITFunction.run = partialmethod(compile_only, case)
-        launch()
+    plan = [(name, tiled_cases()) for name in TILES]
+    for name, cases in [*plan, ("triton", other_cases()), ("triton-cudnn", cudnn_cases())]:
+        for label, primitive, arguments in cases:
+            triton.JITFunction.run = partialmethod(compile_only, {"backend": name, "case": label})
+            torch.backends.cudnn.allow_tf32 = label.startswith("tf32")
+            getattr(gpu_backends.load(name), primitive)(*arguments)
     print(json.dumps(report))
 
 

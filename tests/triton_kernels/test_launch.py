@@ -6,20 +6,25 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import oracles
 import pytest
 import torch
 import torch.nn.functional as F
+from oracles import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ganblot_fast import backend, ops
-from ganblot_fast.ops import histogram
-from ganblot_fast.ops.convolution import convolve
+from ganblot_fast.ops import dispatch, gpu_backends, histogram, noise, self_check
 from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
+from ganblot_fast.ops.samples import Samples
 from ganblot_fast.ops.tensors import layout_of
+from ganblot_fast.ops.triton_tiles import TILES
 
-kernels = pytest.importorskip("ganblot_fast.ops.triton_backend")
+triton_backend = pytest.importorskip("ganblot_fast.ops.triton_backend")
+kernels = gpu_backends.load("triton")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-TOLERANCE = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 CELLS = Cells(128.0, 128.5, 257, 2)
 
@@ -29,8 +34,8 @@ def seeded_with_nan_results_and_no_tf32(monkeypatch):
     def new_result(*args, **kwargs):
         return allocate(*args, **kwargs).fill_(math.nan)
 
-    allocate = kernels.new_result
-    monkeypatch.setattr(kernels, "new_result", new_result)
+    allocate = triton_backend.new_result
+    monkeypatch.setattr(triton_backend, "new_result", new_result)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
 
@@ -38,37 +43,35 @@ def seeded_with_nan_results_and_no_tf32(monkeypatch):
 @pytest.fixture(params=["int32", "int64"])
 def index_width(request, monkeypatch):
     if request.param == "int64":
-        monkeypatch.setattr(kernels, "_INT32_REACH", 0)
+        monkeypatch.setattr(triton_backend, "_INT32_REACH", 0)
 
 
 def randn(*shape, dtype=torch.float32, layout=torch.contiguous_format):
     return torch.randn(shape, device=DEVICE).to(dtype).contiguous(memory_format=layout)
 
 
-def assert_close(result, expected, tolerance):
-    assert result.shape == expected.shape
-    assert (result.double() - expected).norm() <= tolerance * expected.norm()
-
-
-def check_layer(x, filters, taps, window):
-    """Compare a convolution that uses every field of the epilogue with torch's, in fp64."""
+def check_layer(x, filters, taps, window, blur=None, name="triton"):
+    """Compare a convolution that uses every field of the epilogue with the definition, in fp64."""
     batch, channels = x.shape[:2]
     weight = randn(filters, channels, *taps) / math.sqrt(channels * math.prod(taps))
-    size = window.output_size(x.shape, taps)
+    size = window.output_size(x.shape, taps, (1, 1) if blur is None else blur.shape)
     styles, scale, bias = randn(channels, batch).T, randn(batch, filters), randn(2 * filters)[::2]
-    noise = randn(*size).expand(batch, 1, -1, -1)
+    grain = randn(*size).expand(batch, 1, -1, -1)
     residual = randn(1, filters, *size, dtype=x.dtype).expand(batch, -1, -1, -1)
-    epilogue = Epilogue(scale, noise, bias, Ramp(0.2, 1.5, 2.0), residual)
-    y = kernels.convolve(x, weight, window, None, styles, epilogue)
+    epilogue = Epilogue(scale, grain, bias, Ramp(0.2, 1.5, 2.0), residual)
+    y = gpu_backends.load(name).convolve(x, weight, window, blur, styles, epilogue)
 
-    expected = convolve(None, x.double() * styles[:, :, None, None], weight, window)
-    expected = expected * scale[:, :, None, None] + noise + bias[:, None, None]
+    with torch.device(DEVICE):
+        scaled = x.double() * styles[:, :, None, None]
+        expected = oracles.upfirdn2d(scaled, blur, window.up, (1, 1), window.padding, True)
+    expected = F.conv2d(expected, weight.double(), stride=window.down[::-1])
+    expected = expected * scale[:, :, None, None] + grain + bias[:, None, None]
     expected = (F.leaky_relu(expected, 0.2) * 1.5).clamp(-2, 2) + residual
     assert y.dtype == x.dtype and y.is_contiguous(memory_format=layout_of(x))
-    assert_close(y, expected, TOLERANCE[x.dtype])
+    assert_close(y, expected)
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 @pytest.mark.parametrize(("channels", "filters"), [(16, 144), (5, 67)])
 def test_convolution_spans_several_tiles(dtype, layout, channels, filters):
@@ -87,15 +90,90 @@ def test_convolution_spans_several_tiles(dtype, layout, channels, filters):
         ((4, 2), Window(down=(3, 2), padding=(-1, 2, 3, 0))),
     ],
 )
-def test_convolution_phases_and_strides(taps, window):
-    check_layer(randn(2, 3, 5, 7), 4, taps, window)
+@pytest.mark.parametrize("name", ["triton", "triton-cudnn"])
+def test_convolution_phases_and_strides(taps, window, name):
+    check_layer(randn(2, 3, 5, 7), 4, taps, window, name=name)
 
 
-def test_a_blur_is_left_to_the_op():
-    arguments = randn(1, 2, 4, 4), randn(3, 2, 3, 3), Window(up=(2, 2)), randn(4, 4)
-    assert not kernels.can_convolve(*arguments)
-    with pytest.raises(ValueError, match="blur"):
-        kernels.convolve(*arguments, None, Epilogue())
+@pytest.mark.parametrize("name", ["triton", "triton-cudnn", "reference"])
+@pytest.mark.parametrize(
+    ("dtype", "layout", "filters"),
+    [(DTYPES[0], LAYOUTS[0], 3), (DTYPES[1], LAYOUTS[1], 67), (DTYPES[2], LAYOUTS[1], 1)],
+    ids=str,
+)
+def test_epilogue_behind_the_blur(name, dtype, layout, filters):
+    x, window = randn(2, 5, 3, 4, dtype=dtype, layout=layout), Window((2, 2), padding=(3, 2, 4, 1))
+    check_layer(x, filters, (3, 3), window, randn(4, 3) / 2, name)
+
+
+def test_an_upsampling_layer_is_four_phases_and_one_blur(monkeypatch):
+    launched = []
+    monkeypatch.setattr(triton_backend, "_launch", lambda kernel, *_, **__: launched.append(kernel))
+    operands = randn(2, 3, 4, 4), randn(5, 3, 3, 3), randn(2, 3), randn(8, 8)
+    with backend("triton"):
+        ops.modulated_conv2d(*operands, 2, 1, 1, randn(4, 4), bias=randn(5), act="lrelu")
+    assert launched == [triton_backend.modulated_conv2d] * 4 + [triton_backend.upfirdn2d]
+
+
+@pytest.mark.parametrize("name", TILES)
+@pytest.mark.parametrize("primitive", self_check.PRIMITIVES)
+def test_every_tile_set(name, primitive):
+    samples = Samples(torch.device(DEVICE), torch.float16, torch.channels_last)
+    assert self_check.find_fault(gpu_backends.load(name), primitive, samples) is None
+
+
+@pytest.mark.usefixtures("index_width")
+def test_noise_has_the_bits_of_the_reference():
+    keys = torch.tensor([[0, 1, 0, 2**32 - 1], [0, 0, 1, 2**31]]).T
+    with backend("reference"):
+        expected = noise.keyed_noise(keys, 37, 29)
+    ours = kernels.keyed_noise(keys.to(DEVICE), noise._quantiles(torch.device(DEVICE)), 37, 29)
+    assert torch.equal(ours.cpu(), expected)
+
+
+@pytest.mark.parametrize(("batch", "index"), [(2, "int32"), (600, "int64")])
+@pytest.mark.parametrize("primitive", self_check.PRIMITIVES)
+def test_indices_widen_for_huge_tensors(monkeypatch, primitive, batch, index):
+    seen = set()
+
+    def record(kernel, *arguments, INDEX, **options):
+        seen.add(str(INDEX))
+
+    monkeypatch.setattr(type(triton_backend.bias_act), "run", record)
+    samples = Samples(torch.device("meta"), torch.float16, torch.channels_last)
+    sizes = [(batch, 2, 2048, 2048), *[2] * (primitive == "convolve")]
+    getattr(kernels, primitive)(*getattr(samples, primitive)(*sizes))
+    assert seen == {index}
+
+
+@pytest.mark.parametrize("name", ["triton", "triton-cudnn", "reference"])
+def test_no_op_needs_the_host_at_any_order(monkeypatch, name):
+    """Meta tensors have no values to read back. An upload would show as a tensor on the CPU."""
+    devices = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            devices.update(part.device.type for part in args if isinstance(part, torch.Tensor))
+            return function(*args, **kwargs or {})
+
+    monkeypatch.setattr(dispatch, "select", lambda x: gpu_backends.load(name))
+    monkeypatch.setattr(triton_backend, "_launch", lambda *_, **__: None)
+    x, weight, styles, f = (
+        torch.empty(shape, device="meta", dtype=torch.float16)
+        for shape in [(2, 3, 8, 8), (4, 3, 3, 3), (2, 3), (4, 4)]
+    )
+
+    def loss():
+        y = ops.modulated_conv2d(x, weight, styles, None, 2, 1, 1, f, act="lrelu", clamp=2)
+        y = ops.bias_act(ops.downsample2d(y, f), act="swish")
+        return ops.histogram_loss(y, y[:1], (-1, 1), kernel="quadratic", weights=y[:, :1])
+
+    with Watch():
+        loss()
+        inputs = [tensor.requires_grad_() for tensor in (x, weight, styles)]
+        first = torch.autograd.grad(loss(), inputs, create_graph=True)
+        torch.autograd.grad(sum(grad.square().sum() for grad in first), inputs)
+    assert devices == {"meta"}
 
 
 @pytest.mark.usefixtures("index_width")
@@ -117,8 +195,8 @@ def test_op_and_gradient_span_several_blocks(op, dtype, layout):
     grad = randn(*y.shape, dtype=y.dtype)
     y.backward(grad)
     expected.backward(grad.double())
-    assert_close(y, expected, TOLERANCE[dtype])
-    assert_close(x.grad, wide.grad, TOLERANCE[dtype])
+    assert_close(y, expected, oracles.TOLERANCE[dtype])
+    assert_close(x.grad, wide.grad, oracles.TOLERANCE[dtype])
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
@@ -132,7 +210,7 @@ def test_activation_of_nan_and_infinity(act, clamp):
         torch.testing.assert_close(y, ops.bias_act(x, act=act, clamp=clamp), equal_nan=True)
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("clamp", [1.3, 1.7])  # half precision rounds one down and one up
 def test_clamped_values_pass_no_gradient(clamp, dtype):
     x = torch.tensor([-9, -1, 1, 9], dtype=dtype, device=DEVICE, requires_grad=True)
@@ -150,12 +228,13 @@ def test_empty_batch():
     assert result.shape == (0, 4, 8) and x.grad.shape == x.shape
 
 
-def test_flat_full_size_scan_sums_accurately(monkeypatch):
+def test_flat_full_size_scan_sums_accurately():
+    tiles = TILES["triton"]
     if DEVICE == "cpu":  # the interpreter takes milliseconds for each block
-        monkeypatch.setattr(kernels, "_BLOCK", 1 << 17)
+        tiles = tiles._replace(block=1 << 17)
     x = torch.full((1, 3072 * 2304), 0.3137, device=DEVICE)
     expected = histogram.reference(x[:, :1], None, CELLS) * x.numel()
-    assert_close(kernels.cell_moments(x, None, CELLS), expected, 1e-8)
+    assert_close(triton_backend.TritonBackend(tiles).cell_moments(x, None, CELLS), expected, 1e-8)
 
 
 def test_order_of_atomics_changes_no_bit():
@@ -188,7 +267,9 @@ def test_refusals(change, reason):
 
 
 def test_cpu_tensors_need_the_interpreter():
-    script = "import torch, ganblot_fast.ops.triton_backend as t; print(t.refusal(torch.ones(1)))"
+    script = (
+        "import torch, ganblot_fast.ops.dispatch as d; print(d.refusal('triton', torch.ones(1)))"
+    )
     environment = {**os.environ, "TRITON_INTERPRET": "0"}
     output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert "x is on cpu" in output and "TRITON_INTERPRET=1" in output

@@ -69,6 +69,12 @@ def test_edges(any_backend):
     assert ops.bias_act(torch.empty(0, 3), torch.ones(3)).shape == (0, 3)
 
 
+def test_relu_stops_an_infinite_gradient(cpu):
+    x = torch.tensor([-1.0, 4.0], requires_grad=True)
+    ops.bias_act(x, act="relu", gain=1).sqrt().sum().backward()
+    assert x.grad.tolist() == [0, 0.25]
+
+
 def test_half_input_with_fp32_bias(any_backend):
     x = (torch.randn(3, 21) * 2).half().requires_grad_()
     b = torch.randn(21, requires_grad=True)
@@ -84,6 +90,12 @@ def test_a_linear_result_may_be_changed_in_place(any_backend):
     x = torch.randn(2, 3, requires_grad=True)
     ops.bias_act(x, torch.ones(3), gain=2).add_(1).sum().backward()
     assert (x.grad == 2).all()
+
+
+def test_a_clamped_linear_result_may_be_changed_in_place(any_backend):
+    x = torch.tensor([0.5, 3.0], requires_grad=True)
+    ops.bias_act(x, clamp=1).add_(5).sum().backward()
+    assert x.grad.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("act", ["lrelu", "swish"])

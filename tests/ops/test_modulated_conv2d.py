@@ -107,6 +107,16 @@ def test_each_algorithm_and_schedule(cpu, sizes, algorithm, up):
     assert kernel.call_count == (3 if winograd else 0)
 
 
+@pytest.mark.parametrize("side", range(4))
+def test_upsampling_fills_any_padding(cpu, side):
+    for taps in range(1, 5):
+        for amount in range(7):
+            padding = [amount if other == side else 1 for other in range(4)]
+            settings = (None, 2, 1, padding, separable_filter(taps, taps), True, True)
+            arguments = (*operands(1, 2, 3, 4, 8), *settings)
+            assert_close(ops.modulated_conv2d(*arguments), oracles.modulated_conv2d(*arguments))
+
+
 @pytest.mark.parametrize("up", [1, 2])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
 def test_other_dtypes(cpu, dtype, up):
@@ -124,6 +134,24 @@ def test_half_precision_does_not_overflow(any_backend, inputs, side, style, expe
     ones = torch.ones(1, inputs, side, side).half()
     y = ops.modulated_conv2d(ones, ones, torch.full((1, inputs), style).half())
     assert y.item() == pytest.approx(expected, rel=2e-3)
+
+
+def test_autocast_does_not_overflow(any_backend):
+    ones = torch.ones(1, 256, 1, 1)
+    with torch.autocast(ones.device.type, torch.float16):
+        y = ops.modulated_conv2d(ones, ones, torch.full((1, 256), 1000.0))
+    assert y.item() == pytest.approx(16, rel=2e-3)
+
+
+@pytest.mark.parametrize("demodulate", [False, True])
+@pytest.mark.parametrize("zeroed", [1, 2], ids=["weight", "styles"])
+def test_a_zero_operand_takes_a_gradient_in_half_precision(any_backend, zeroed, demodulate):
+    x, weight, styles = operands(2, 3, 4, 5, 5)
+    arguments = [x.half(), weight, styles, None, 1, 1, [1] * 4, None, demodulate, True]
+    zero = arguments[zeroed].zero_().requires_grad_()
+    (ours,) = torch.autograd.grad(ops.modulated_conv2d(*arguments).sum(), zero)
+    (exact,) = torch.autograd.grad(oracles.modulated_conv2d(*arguments).sum(), zero)
+    assert_close(ours, exact, 2e-3)
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (4, 2), (1, 1)])

@@ -15,7 +15,7 @@ DEVICE Index pack_start(int i) {
 Index threads_for(Index packs) { return ceil_div(packs, N * kThreads) * kThreads; }
 
 template <class T, int V, bool kChannelsLast>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 8)
     bias_act_kernel(void* y, const void* x, Index size, Epilogue e, Divisor inner, Divisor outer) {
   float v[N][V];
   Place at[N];
@@ -58,9 +58,9 @@ void bias_act(Call call, void* y, const void* x, Index size, Epilogue e) {
     using T = decltype(zero);
     constexpr int V = kPack<T>;
     const bool packed = inner % V == 0 && aligned(y, x) && operands_aligned(e);
-    const auto kernel = e.channels_last
-                            ? (packed ? bias_act_kernel<T, V, true> : bias_act_kernel<T, 1, true>)
-                            : (packed ? bias_act_kernel<T, V, false> : bias_act_kernel<T, 1, false>);
+    auto kernel = packed ? bias_act_kernel<T, V, false> : bias_act_kernel<T, 1, false>;
+    if (e.channels_last)
+      kernel = packed ? bias_act_kernel<T, V, true> : bias_act_kernel<T, 1, true>;
     launch(kernel, call, threads_for(packed ? size / V : size), 0, y, x, size, e, Divisor(inner),
            Divisor(e.channels * e.pixels / inner));
   });

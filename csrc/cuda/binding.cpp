@@ -17,7 +17,7 @@ using torch::stable::Tensor;
 using Maybe = std::optional<Tensor>;
 using Numbers = std::vector<double>;
 
-// Unless `x` is empty, calls run(call) with its dtype, and its device and the caller's stream there.
+// Unless `x` is empty, calls run(call) on its device, with the caller's stream there.
 template <class Run>
 void on_device(const Tensor& x, const Run& run) {
   const ScalarType type = x.scalar_type();
@@ -118,7 +118,8 @@ STABLE_TORCH_LIBRARY(ganblot_cuda, m) {
   m.def("bias_act(Tensor(a!) y, Tensor x, int channels, int pixels, " EPILOGUE ") -> ()");
   m.def("bias_act_gradient(Tensor(a!) result, Tensor y, Tensor grad, float[] ramp) -> ()");
   m.def("upfirdn2d(Tensor(a!) y, Tensor x, Tensor taps, int[] window, " EPILOGUE ") -> ()");
-  m.def("cell_moments(Tensor(a!) sums, Tensor x, Tensor? weights, float scale, float offset) -> ()");
+  m.def("cell_moments(Tensor(a!) sums, Tensor x, Tensor? weights, float scale, "
+        "float offset) -> ()");
   m.def("cell_polynomial(Tensor(a!) y, Tensor x, Tensor table, float scale, float offset) -> ()");
   m.def("keyed_noise(Tensor(a!) y, Tensor keys, Tensor quantiles) -> ()");
 }

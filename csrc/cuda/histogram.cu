@@ -28,7 +28,7 @@ struct Located {
 
 // A block takes every `pieces`-th chunk of one row, for one span of cells.
 template <class T, int V>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     moments_kernel(Cells<void> p, const float* weights, double* sums, unsigned pieces,
                    unsigned spans) {
   const Index piece = blockIdx.x % pieces, row = blockIdx.x / pieces / spans;

@@ -15,6 +15,7 @@
 
 namespace ganblot::gpu {
 
+// Larger kernels also state how many blocks share a multiprocessor. Left to guess, ptxas spills.
 constexpr int kThreads = 128;
 
 extern __shared__ uint4 shared_memory[];

@@ -117,7 +117,8 @@ template <class T, int kRows, int V>
 DEVICE void store_ragged(T* y, Index width, const float (&sums)[kRows][V], Extent own) {
   T* values = reinterpret_cast<T*>(shared_memory);
   Extent* extents = reinterpret_cast<Extent*>(shared_memory + kRows * kThreads);
-  UNROLL for (int i = 0; i < kRows; ++i) store<T>(values, (i * kThreads + threadIdx.x) * V, sums[i]);
+  UNROLL for (int i = 0; i < kRows; ++i)
+    store<T>(values, (i * kThreads + threadIdx.x) * V, sums[i]);
   extents[threadIdx.x] = own;
   __syncthreads();
   const int column = threadIdx.x % V;

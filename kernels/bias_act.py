@@ -13,10 +13,14 @@ def clamp_keeping_nan(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.t
 
 
 @triton.jit
+def _leak(value: tl.tensor, slope: tl.tensor) -> tl.tensor:
+    # ReLU takes an infinity to 0, which multiplying by its slope would not.
+    return tl.where(slope == 0, 0.0, value * slope)
+
+
+@triton.jit
 def apply_ramp(value: tl.tensor, ramp: tl.tuple) -> tl.tensor:
-    # ReLU takes -inf to 0, which multiplying by its slope would not.
-    negative = tl.where(ramp[0] == 0, 0.0, value * ramp[0])
-    value = tl.where(value < 0, negative, value) * ramp[1]
+    value = tl.where(value < 0, _leak(value, ramp[0]), value) * ramp[1]
     if ramp[2] is not None:
         value = clamp_keeping_nan(value, -ramp[2], ramp[2])
     return value
@@ -57,7 +61,7 @@ def bias_act_gradient(
     inside = index < count
     output = tl.load(y + index, inside).to(tl.float32)
     value = tl.load(grad + index, inside).to(tl.float32) * ramp[1]
-    value = tl.where(output > 0, value, value * ramp[0])
+    value = tl.where(output > 0, value, _leak(value, ramp[0]))
     if ramp[2] is not None:
         # A clamped output holds the limit as rounded to its own dtype.
         limit = tl.full([BLOCK], ramp[2], tl.float32).to(y.dtype.element_ty).to(tl.float32)

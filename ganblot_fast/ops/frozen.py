@@ -80,14 +80,14 @@ class FrozenConv:
         if blur is not None:
             self.window = Window((2, 2), padding=pad_for_up((1, 1, 1, 1), blur.shape, (2, 2)))
             self.blur = correlation_taps(blur, blur, False, 1)
-        up_blur = None if self.blur is None else self.blur * 4
+        self.up_blur = None if self.blur is None else self.blur * 4
         self.place = None
         if (
             weight.dtype == torch.float32
             and dispatch.select(weight) is cpu_backend
-            and cpu_backend.can_convolve(weight, weight, self.window, up_blur)
+            and cpu_backend.can_convolve(weight, weight, self.window, self.up_blur)
         ):
-            self.place = cpu_backend.placement(self.window, up_blur)
+            self.place = cpu_backend.placement(self.window, self.up_blur)
             packed = cpu_backend.pack_weight(weight)
             pages = _huge_pages(weight.numel())
             self.weight = pages.as_strided(packed.shape, packed.stride()).copy_(packed)
@@ -106,6 +106,7 @@ class FrozenConv:
     ) -> Result:
         """Features, which may lie in the workspace's `buffer`. Without one they are not kept."""
         kernels = dispatch.select(x)
+        epilogue = Epilogue(scale, noise, self.bias, _RAMP, residual)
         if kernels is cpu_backend and self.place:
             batch, _, height, width = x.shape
             size = height * self.window.up[1], width * self.window.up[0]
@@ -114,16 +115,18 @@ class FrozenConv:
                 y = self.memory.images(buffer, (batch, self.weight.shape[0], *size))
             if projection is not None:
                 projected = x.new_empty(batch, 1, *size)
-            epilogue = Epilogue(scale, noise, self.bias, _RAMP, residual)
             cpu_backend.convolve_into(
                 y, projected, x, self.weight, self.place, styles, epilogue, projection
             )
             return Result(_UNUSED if y is None else y, _UNUSED if projected is None else projected)
-        operands = self.weight, self.window, self.blur, styles, scale, noise, self.bias
-        y = convolve_layer(kernels, x, *operands, _LEAKY_RELU)
+        if kernels and kernels.can_convolve(x, self.weight, self.window, self.up_blur):
+            y = kernels.convolve(x, self.weight, self.window, self.up_blur, styles, epilogue)
+        else:
+            operands = self.weight, self.window, self.blur, styles, scale, noise, self.bias
+            y = convolve_layer(kernels, x, *operands, _LEAKY_RELU)
+            if residual is not None:
+                y += residual
         y = y.contiguous(memory_format=torch.channels_last)
-        if residual is not None:
-            y += residual
         if projection is None:
             return Result(y, _UNUSED)
         return Result(y, project(y, projection.to(y.dtype)).float())

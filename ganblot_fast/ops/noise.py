@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ganblot_fast.ops import cpu_backend, dispatch
+from ganblot_fast.ops import dispatch
 
 MAX_SIDE = 1 << 16  # a position is one 32-bit counter, with 16 bits for each axis
 _WORD = 0xFFFFFFFF
@@ -20,9 +20,12 @@ def keyed_noise(keys: Tensor, height: int, width: int) -> Tensor:
         raise ValueError(f"keys must be int64 [N, 2], not {keys.dtype} {list(keys.shape)}")
     if max(height, width) > MAX_SIDE:
         raise ValueError(f"noise is at most {MAX_SIDE} pixels a side, not {height}×{width}")
-    quantiles = _quantiles(keys.device)
-    if dispatch.select(quantiles) is cpu_backend:
-        return cpu_backend.keyed_noise(keys, quantiles, height, width)
+    quantiles = quantile_table(keys.device)
+    kernels = dispatch.select(quantiles)
+    return (reference if kernels is None else kernels.keyed_noise)(keys, quantiles, height, width)
+
+
+def reference(keys: Tensor, quantiles: Tensor, height: int, width: int) -> Tensor:
     rows, columns = (torch.arange(size, device=keys.device) for size in (height, width))
     first, second = keys.T[:, :, None, None, None] & _WORD
     bits = _mix(_mix(_mix(rows[:, None] << 16 | columns) ^ first) ^ second)
@@ -37,7 +40,7 @@ def _mix(word: Tensor) -> Tensor:
 
 
 @cache
-def _quantiles(device: torch.device) -> Tensor:
+def quantile_table(device: torch.device) -> Tensor:
     # A table, because devices round logarithms and cosines differently.
     centres = (torch.arange(1 << 16, dtype=torch.float64, device="cpu") + 0.5) / (1 << 16)
     return torch.special.ndtri(centres).float().to(device)

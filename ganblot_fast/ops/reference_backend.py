@@ -5,12 +5,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ganblot_fast.ops import dispatch, noise
 from ganblot_fast.ops.bias_act import Activation
 from ganblot_fast.ops.bias_act import reference as activate
 from ganblot_fast.ops.histogram import locate
 from ganblot_fast.ops.histogram import reference as cell_moments  # noqa: F401
 from ganblot_fast.ops.layer_steps import convolve_in_steps
+from ganblot_fast.ops.noise import reference as keyed_noise  # noqa: F401
 from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
 from ganblot_fast.ops.tensors import layout_of, wide_dtype
 from ganblot_fast.ops.upfirdn2d import pad_or_crop
@@ -27,7 +27,7 @@ def bias_act(x: Tensor, bias: Tensor | None, dim: int, ramp: Ramp) -> Tensor:
 
 def bias_act_gradient(y: Tensor, grad: Tensor, ramp: Ramp) -> Tensor:
     grad = grad.to(wide_dtype(y)) * ramp.gain
-    grad = grad.where(y > 0, grad * ramp.slope)
+    grad = grad.where(y > 0, grad * ramp.slope if ramp.slope else 0)
     if ramp.limit < torch.inf:
         grad = grad.where(y.abs() < y.new_full((), ramp.limit, dtype=grad.dtype).to(y.dtype), 0)
     return _like(grad, y)
@@ -61,11 +61,6 @@ def cell_polynomial(x: Tensor, table: Tensor, cells: Cells) -> Tensor:
     for power in reversed(range(cells.powers)):
         total = total * fraction + table[..., power].gather(1, cell)
     return _like(total, x)
-
-
-def keyed_noise(keys: Tensor, quantiles: Tensor, height: int, width: int) -> Tensor:
-    with dispatch.backend("reference"):  # the op has the same table of quantiles
-        return noise.keyed_noise(keys, height, width)
 
 
 def _like(y: Tensor, like: Tensor) -> Tensor:

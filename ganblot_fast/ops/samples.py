@@ -70,4 +70,4 @@ class Samples:
 
     def keyed_noise(self, shape: Shape) -> Arguments:
         keys = (self.randn(shape[0], 2).double() * 2**40).long() % 2**32
-        return keys, noise._quantiles(self.device), *shape[2:]
+        return keys, noise.quantile_table(self.device), *shape[2:]

@@ -121,11 +121,13 @@ class TritonBackend:
         height, width = window.output_size(x.shape, (taps_y, taps_x))
         y = new_result(like, (*x.shape[:2], height, width), layout_of(like))
         (left, phase_x), (top, phase_y) = map(divmod, window.padding[::2], window.up)
-        rows, bands, channels = self.tiles.filter_tile(y, window.up[1], window.down[1], taps_y)
+        # A step that is never taken may be too wide for an index.
+        down = window.down[0] if width > 1 else 1, window.down[1] if height > 1 else 1
+        rows, bands, channels = self.tiles.filter_tile(y, window.up[1], down[1], taps_y)
         arguments = (
             *(_view(y), _view(x), _dense_fp32(taps), _packed(epilogue, ...)),
             *(tuple(y.shape), tuple(x.shape[2:]), left, top, phase_x, phase_y, taps_x, taps_y),
-            *(*window.up, *window.down, rows, bands, channels),
+            *(*window.up, *down, rows, bands, channels),
         )
         lanes, blocks = len(y) * _ceil(height, rows) * width, _ceil(y.shape[1], channels)
         programs = _ceil(lanes, bands) * blocks if channels > 1 else _ceil(lanes * blocks, bands)

@@ -69,7 +69,7 @@ def test_edges(any_backend):
     assert ops.bias_act(torch.empty(0, 3), torch.ones(3)).shape == (0, 3)
 
 
-def test_relu_stops_an_infinite_gradient(cpu):
+def test_relu_stops_an_infinite_gradient(any_backend):
     x = torch.tensor([-1.0, 4.0], requires_grad=True)
     ops.bias_act(x, act="relu", gain=1).sqrt().sum().backward()
     assert x.grad.tolist() == [0, 0.25]

@@ -6,7 +6,7 @@ import torch
 from oracles import assert_close
 
 from ganblot_fast import backend, ops
-from ganblot_fast.ops import dispatch, noise
+from ganblot_fast.ops import noise
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 pytestmark = pytest.mark.filterwarnings("error:not using the")  # `auto` must not hide a fault
@@ -76,17 +76,16 @@ def test_every_dtype_and_layout_at_every_order(gpu, op, layout, dtype):
 
 def test_noise_has_the_bits_that_it_has_on_a_cpu(gpu):
     keys = torch.tensor([[0, 0], [1, 0], [2**32 - 1, 2**31]])
-    quantiles = noise._quantiles(keys.device)
-    ours = dispatch.select(quantiles).keyed_noise(keys, quantiles, 31, 77)
+    ours = noise.keyed_noise(keys, 31, 77)
     with backend("reference"):
         assert torch.equal(ours.cpu(), noise.keyed_noise(keys.cpu(), 31, 77))
 
 
-@needs_card
 def test_runs_repeat_bit_for_bit(gpu):
-    arguments = operands(shape=(4, 16, 32, 32))
+    runs, shape = (20, (4, 16, 32, 32)) if torch.cuda.is_available() else (1, (1, 2, 3, 3))
+    arguments = operands(shape=shape)
     expected = every_op(*arguments)
-    for _ in range(20):
+    for _ in range(runs):
         assert_equal(every_op(*arguments), expected)
 
 

@@ -47,7 +47,7 @@ def test_images_large_enough_for_several_threads(cpu, layout, dtype):
         assert_close(ops.upfirdn2d(x, f, *arguments), oracles.upfirdn2d(x, f, *arguments))
 
 
-def test_a_step_far_wider_than_the_image(cpu):
+def test_a_step_far_wider_than_the_image(any_backend):
     x, f = torch.randn(1, 2, 4, 5), torch.randn(2, 3)
     assert_close(ops.upfirdn2d(x, f, down=2**32), oracles.upfirdn2d(x, f)[..., :1, :1])
 

@@ -127,8 +127,8 @@ def test_noise_has_the_bits_of_the_reference():
     keys = torch.tensor([[0, 1, 0, 2**32 - 1], [0, 0, 1, 2**31]]).T
     with backend("reference"):
         expected = noise.keyed_noise(keys, 37, 29)
-    ours = kernels.keyed_noise(keys.to(DEVICE), noise._quantiles(torch.device(DEVICE)), 37, 29)
-    assert torch.equal(ours.cpu(), expected)
+    with backend("triton"):
+        assert torch.equal(noise.keyed_noise(keys.to(DEVICE), 37, 29).cpu(), expected)
 
 
 @pytest.mark.parametrize(("batch", "index"), [(2, "int32"), (600, "int64")])

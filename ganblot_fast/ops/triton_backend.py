@@ -217,6 +217,7 @@ def _scalars(ramp: Ramp) -> tuple[float, float, float | None]:
 
 
 def _view(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+    x = x.resolve_neg()  # `z.conj().imag` is negated only by a flag, which a kernel cannot see
     return x, x.stride()
 
 
@@ -225,8 +226,8 @@ def _ceil(count: int, each: int) -> int:
 
 
 def _dense(x: Any, layout: torch.memory_format = torch.contiguous_format) -> Any:
-    return None if x is None else x.contiguous(memory_format=layout)
+    return None if x is None else x.resolve_neg().contiguous(memory_format=layout)
 
 
 def _dense_fp32(x: Tensor | None) -> Tensor | None:
-    return None if x is None else x.float().contiguous()
+    return None if x is None else _dense(x.float())

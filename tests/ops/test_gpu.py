@@ -74,6 +74,12 @@ def test_every_dtype_and_layout_at_every_order(gpu, op, layout, dtype):
         assert_close(ours, theirs, oracles.TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("op", OPS)
+def test_a_lazily_negated_input(gpu, op):
+    x, *others = operands(layout=torch.contiguous_format)
+    assert torch.equal(OPS[op](torch._neg_view(x), *others), OPS[op](-x, *others))
+
+
 def test_noise_has_the_bits_that_it_has_on_a_cpu(gpu):
     keys = torch.tensor([[0, 0], [1, 0], [2**32 - 1, 2**31]])
     ours = noise.keyed_noise(keys, 31, 77)

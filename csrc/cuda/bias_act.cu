@@ -42,6 +42,8 @@ __global__ void __launch_bounds__(kThreads)
   const float limit = float(T(ramp.limit));  // as a clamped output was stored
   EACH_VALUE {
     v[i][k] *= output[i][k] > 0 ? ramp.gain : ramp.gain * ramp.slope;
+    // Where the ramp is flat, even an infinite gradient gives 0.
+    if (ramp.slope == 0 && !(output[i][k] > 0)) v[i][k] = 0;
     if (ramp.limit < INFINITY && !(fabsf(output[i][k]) < limit)) v[i][k] = 0;
   }
   UNROLL for (int i = 0; i < N; ++i)

@@ -46,17 +46,18 @@ def build_library(library: Path, flags: Sequence[str] = ()) -> str:
     if release and int(release[1]) > int(torch.version.cuda.split(".")[0]):
         raise RuntimeError(f"nvcc {release[1]} is newer than torch's CUDA {torch.version.cuda}")
     library.parent.mkdir(parents=True, exist_ok=True)
+    sources = *sorted(FOLDER.glob("*.cu")), FOLDER / "binding.cpp"
     return _run(
         *(nvcc, "-std=c++17", "-O2", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden"),
         *architecture_flags(),
         *BINDING_FLAGS,
         *flags,
-        *sorted(FOLDER.glob("*.cu")),
-        *(FOLDER / "binding.cpp", *TORCH_FLAGS, "-ltorch_cuda", "-o", library),
+        *map(str, sources),
+        *(*TORCH_FLAGS, "-ltorch_cuda", "-o", str(library)),
     )
 
 
-def _run(*command: str | Path) -> str:
+def _run(*command: str) -> str:
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
         raise RuntimeError(f"nvcc failed:\n{done.stdout}")

@@ -21,24 +21,31 @@ constexpr bool kAlwaysThreads = true;
 constexpr bool kAlwaysThreads = false;  // a kernel without shared memory has no barrier
 #endif
 
+// Two barriers take turns. With one, ThreadSanitizer would order a thread that wakes late after
+// those that are already waiting again, and miss their races.
+struct Barrier {
+  pthread_barrier_t pair[2];
+
+  explicit Barrier(unsigned count) {
+    for (pthread_barrier_t& each : pair) pthread_barrier_init(&each, nullptr, count);
+  }
+
+  void wait(unsigned turn) { pthread_barrier_wait(&pair[turn % 2]); }
+};
+
 // A host thread for each thread of a block. They outlive a launch, as they are slow to start.
 struct Block {
-  pthread_barrier_t turn, sync;
+  Barrier ends, sync;
   std::function<void(unsigned)> work;
 
-  explicit Block(unsigned size) {
-    pthread_barrier_init(&turn, nullptr, size + 1);
-    pthread_barrier_init(&sync, nullptr, size);
+  explicit Block(unsigned size) : ends(size + 1), sync(size) {
     for (unsigned i = 0; i < size; ++i)
       std::thread([this, i] {
-        for (;;) pthread_barrier_wait(&turn), work(i), pthread_barrier_wait(&turn);
+        for (;;) ends.wait(0), work(i), ends.wait(1);
       }).detach();
   }
 
-  void run(std::function<void(unsigned)> each) {
-    work = each;
-    pthread_barrier_wait(&turn), pthread_barrier_wait(&turn);
-  }
+  void run(std::function<void(unsigned)> each) { work = each, ends.wait(0), ends.wait(1); }
 };
 
 Block* block;
@@ -58,7 +65,10 @@ int aoti_torch_delete_device_guard(void*) { return --guards, 0; }
 int aoti_torch_get_current_cuda_stream(int, void** stream) { return *stream = &callers_stream, 0; }
 }
 
-void __syncthreads() { pthread_barrier_wait(&block->sync); }
+void __syncthreads() {
+  thread_local unsigned turn;
+  block->sync.wait(turn++);
+}
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, void* kernel,
                      const std::function<void()>& thread) {

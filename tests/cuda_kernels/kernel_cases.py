@@ -97,6 +97,18 @@ def test_values_at_the_ramps_edges():
     assert ops.bias_act(x, gain=-2)[3] == -18
 
 
+def test_relu_stops_an_infinite_gradient():
+    x = torch.tensor([-1.0, 4.0], requires_grad=True)
+    ops.bias_act(x, act="relu", gain=1).sqrt().sum().backward()
+    assert x.grad.tolist() == [0, 0.25]
+
+
+def test_a_lazily_negated_input():
+    x = torch._neg_view(torch.ones(1, 1, 2, 4))
+    assert (ops.bias_act(x) == -1).all()
+    assert (ops.upfirdn2d(x, None) == -1).all()
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_limit_that_rounds_down_still_stops_the_gradient(dtype):
     x = torch.full((8,), 5.0, dtype=dtype, requires_grad=True)

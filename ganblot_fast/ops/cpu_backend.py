@@ -151,7 +151,7 @@ def weight_gradient(x: Tensor, grad: Tensor, window: Window) -> Tensor:
     if x.shape[0] == 0:
         return result.zero_()
     origin, _, downsamples = placement(window, None)
-    grad = _like(grad, source, torch.channels_last)
+    grad = relayout(_as_dtype(grad, source.dtype), torch.channels_last)
     _native.weight_gradient(result, source, grad, origin, downsamples, _isa())
     return result
 

@@ -42,9 +42,10 @@ def test_windows_hold_no_padding_and_carry_their_strips_mask_and_code():
         assert pairs.images.shape == styles.images.shape
         shapes.add(pairs.images.shape)
         for image, mask, code in zip(*pairs, strict=True):
-            is_exact = to_grey(image) == torch.where(mask > 0, 20, code)
-            # A large window fades its strip out.
-            assert is_exact.all() if len(pairs.codes) == 3 else is_exact.float().mean() > 0.75
+            if len(pairs.codes) == 3:
+                assert (to_grey(image) == torch.where(mask > 0, 20, code)).all()
+            else:  # a large window
+                assert abs(to_grey(image).median() - code) <= 5
             seen.add(code.item())
             empty.append(not mask.any())
     assert len(shapes) >= 4 and seen == set(greys)

@@ -14,3 +14,13 @@ def test_the_benchmark_checks_outputs_and_writes_its_report(tmp_path):
     for case in cases:
         assert set(case["baselines_ms"]) == {"eager", "openvino"}
         assert 0 < case["error"] < 1e-4
+
+
+def test_the_op_benchmark_covers_each_op_and_pass(tmp_path):
+    script = Path(__file__).parents[1] / "bench/op_speed.py"
+    options = ["--sides", "4", "--layouts", "nhwc", "--no-compile", "--json", tmp_path / "ops.json"]
+    subprocess.run([sys.executable, script, *options], check=True)
+    cases = json.loads((tmp_path / "ops.json").read_text())["cases"]
+    assert len({case["name"] for case in cases}) == 6 * 3
+    assert all(case["ours_ms"] > 0 and case["baselines_ms"]["eager"] > 0 for case in cases)
+    assert sum("kornia" in case["baselines_ms"] for case in cases) == 1

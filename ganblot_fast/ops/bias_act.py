@@ -11,7 +11,7 @@ from torch import Tensor
 from ganblot_fast.ops import dispatch
 from ganblot_fast.ops.checks import check_choice, check_tensor, integer, number
 from ganblot_fast.ops.primitives import Backend, Ramp
-from ganblot_fast.ops.tensors import layout_of, needs_grad, wide_dtype
+from ganblot_fast.ops.tensors import layout_of, needs_grad, stored, wide_dtype
 
 _FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "linear": lambda x, _: x,
@@ -154,7 +154,7 @@ class _MaskedScale(torch.autograd.Function):
     def forward(ctx: Any, grad: Tensor, y: Tensor, ramp: Ramp, kernels: Backend) -> Tensor:
         ctx.save_for_backward(y)
         ctx.settings = ramp, kernels
-        return kernels.bias_act_gradient(y, grad, ramp)
+        return kernels.bias_act_gradient(y, stored(grad), ramp)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

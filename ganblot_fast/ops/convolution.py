@@ -11,7 +11,7 @@ from torch.nn.grad import conv2d_weight
 from ganblot_fast.ops import cpu_backend
 from ganblot_fast.ops.cpu_steps import flip_taps
 from ganblot_fast.ops.primitives import Backend, Epilogue, Window
-from ganblot_fast.ops.tensors import layout_of, needs_grad
+from ganblot_fast.ops.tensors import layout_of, needs_grad, stored
 from ganblot_fast.ops.upfirdn2d import pad_or_crop
 
 
@@ -71,7 +71,7 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
+        grad, (x, weight) = stored(grad), ctx.saved_tensors
         input_shape, window, kernels = ctx.settings
         grad_x = grad_weight = None
         if ctx.needs_input_grad[0]:
@@ -101,7 +101,7 @@ class _WeightGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
-        x, grad = ctx.saved_tensors
+        weight, (x, grad) = stored(weight), ctx.saved_tensors
         window, kernels = ctx.settings
         wants_x, wants_grad = ctx.needs_input_grad[:2]
         grad_x = _input_gradient(kernels, grad, weight, window, x.shape) if wants_x else None

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ganblot_fast.ops import cpu_backend
 from ganblot_fast.ops.primitives import Backend
-from ganblot_fast.ops.tensors import layout_of, needs_grad
+from ganblot_fast.ops.tensors import layout_of, needs_grad, stored
 
 
 def relayout(kernels: Backend | None, x: Tensor, layout: torch.memory_format) -> Tensor:
@@ -38,7 +38,7 @@ class _Relayout(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return relayout(cpu_backend, grad, ctx.layout), None
+        return relayout(cpu_backend, stored(grad), ctx.layout), None
 
 
 class _Flip(torch.autograd.Function):

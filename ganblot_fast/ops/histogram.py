@@ -12,7 +12,7 @@ from torch import Tensor
 from ganblot_fast.ops import cpu_backend, dispatch
 from ganblot_fast.ops.checks import check_broadcast, check_choice, check_images, integer, number
 from ganblot_fast.ops.primitives import Backend, Cells
-from ganblot_fast.ops.tensors import needs_grad, wide_dtype
+from ganblot_fast.ops.tensors import needs_grad, stored, wide_dtype
 
 MAX_BINS = 1 << 16
 
@@ -180,7 +180,7 @@ class _Moments(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, table: Tensor) -> tuple[Tensor | None, ...]:
-        x, weights = ctx.saved_tensors
+        table, (x, weights) = stored(table), ctx.saved_tensors
         grad_x = grad_weights = None
         if ctx.needs_input_grad[0]:
             grad_x = _slope(x, table, *ctx.settings)
@@ -202,7 +202,7 @@ class _Polynomial(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, table = ctx.saved_tensors
+        grad, (x, table) = stored(grad), ctx.saved_tensors
         wants_x, wants_table = ctx.needs_input_grad[:2]
         grad_x = grad * _slope(x, table, *ctx.settings) if wants_x else None
         grad_table = _Moments.apply(x, grad, *ctx.settings) if wants_table else None

@@ -36,6 +36,11 @@ def new_result(
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)
 
 
+def stored(grad: Tensor) -> Tensor:
+    """A gradient that a kernel can read. Autograd may pass zeros that have no memory."""
+    return grad.clone() if grad._is_zerotensor() else grad
+
+
 def needs_grad(*tensors: Tensor | None) -> bool:
     """Whether autograd must see the call. A bare kernel would drop a forward-mode tangent."""
     if forward_ad._current_level >= 0 and any(

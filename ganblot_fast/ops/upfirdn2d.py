@@ -10,7 +10,7 @@ from torch import Tensor
 from ganblot_fast.ops import dispatch
 from ganblot_fast.ops.checks import check_images, check_tensor, factors, number, sides
 from ganblot_fast.ops.primitives import Backend, Window
-from ganblot_fast.ops.tensors import layout_of, needs_grad, wide_dtype
+from ganblot_fast.ops.tensors import layout_of, needs_grad, stored, wide_dtype
 
 Ints = int | Sequence[int]
 Sides = tuple[int, int, int, int]
@@ -199,4 +199,4 @@ class _Upfirdn2d(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         taps, adjoint, kernels = ctx.settings
-        return resample(kernels, grad, taps.flip(0, 1), adjoint), None, None, None
+        return resample(kernels, stored(grad), taps.flip(0, 1), adjoint), None, None, None

@@ -54,6 +54,28 @@ def test_gradients_with_strides_of_zero(any_backend):
         assert_close(ours, theirs, 1e-4)
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x, weight: ops.bias_act(x, weight[0, :, 0, 0], act="lrelu"),
+        lambda x, weight: ops.filter2d(x * weight.sum(), torch.ones(2, 2)),
+        lambda x, weight: ops.conv2d(x, weight),
+        lambda x, weight: ops.soft_histogram(x, (-1, 1), 4, weights=weight[0, :, :1, :1].exp()),
+    ],
+    ids=["bias_act", "upfirdn2d", "conv2d", "soft_histogram"],
+)
+def test_gradients_that_have_no_memory(any_backend, op, layout):
+    """The derivative of `abs` sends back such zeros, as under an L1 loss with a penalty."""
+    x, weight, _ = operands(2, 3, 6)
+    y = op(x.contiguous(memory_format=layout), weight)
+    first = torch.autograd.grad(y.square().sum(), (x, weight), create_graph=True)
+    for output in y, *first:
+        zeros = torch._efficientzerotensor(output.shape, device=output.device)
+        grads = torch.autograd.grad(output, (x, weight), zeros, retain_graph=True)
+        assert not any(grad.any() for grad in grads)
+
+
 def test_runs_repeat_bit_for_bit(any_backend):
     interpreted = any_backend == "triton" and not torch.cuda.is_available()
     inputs = operands(1, 2, 3) if interpreted else operands(3, 20, 24)

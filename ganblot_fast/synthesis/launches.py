@@ -1,13 +1,16 @@
 """Keeps a GPU busy: one launch for a whole mask, and results copied while the next is computed."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _CALLS_BEFORE_CAPTURE = 2  # They compile and check kernels, and show that the shapes repeat.
+_capture_lock = threading.Lock()
 
 
 class Replayed:
@@ -43,8 +46,10 @@ class _Graph:
         self.inputs = [x.clone() for x in inputs]
         self.graph, self.idle = torch.cuda.CUDAGraph(), torch.cuda.Event()
         # Torch's own capture stream belongs to whichever device captured first.
-        stream = torch.cuda.Stream()
-        with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+        # The priority keeps this one out of the pool from which downloads take theirs.
+        stream = torch.cuda.Stream(priority=-1)
+        capture = torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local")
+        with _undisturbed(), capture:
             self.output = function(*self.inputs)
 
     def replay(self, inputs: tuple[Tensor, ...]) -> Tensor:
@@ -54,6 +59,19 @@ class _Graph:
         output = self.output.clone()
         self.idle.record()
         return output
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """A capture fails if another one begins, or if the garbage collector destroys an old graph."""
+    with _capture_lock:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def to_arrays(batches: Iterable[Tensor]) -> Iterator[np.ndarray]:

@@ -1,5 +1,6 @@
 """The engine's GPU logic. Without a card, a recording stands in for a CUDA graph."""
 
+import gc
 from contextlib import contextmanager
 from itertools import chain
 from unittest import mock
@@ -50,6 +51,7 @@ def graphs():
 
     @contextmanager
     def capture(graph, **_):
+        assert not gc.isenabled(), "collecting an old graph would end the capture"
         captured.append(graph)
         with graph:
             yield
@@ -71,6 +73,7 @@ def test_a_replayed_graph_follows_new_masks_styles_and_keys(checkpoint, graphs):
             results.append((images, engine.render(mask, styles, keys)))
     assert all(torch.equal(*pair) for pair in results)
     assert len(graphs) == 2
+    assert gc.isenabled()
 
 
 def test_the_bundled_model_is_within_a_grey_level_in_half_precision():

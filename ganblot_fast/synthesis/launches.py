@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_CALLS_BEFORE_CAPTURE = 2  # They compile and check kernels, and show that the shapes repeat.
+_CALLS_BEFORE_CAPTURE = 3  # They compile and check kernels, and show that the shapes repeat.
 _capture_lock = threading.Lock()
 
 
@@ -35,10 +35,13 @@ class Replayed:
                     self._graph.idle.synchronize()
                 self._key, self._calls, self._graph = key, 0, None
             self._calls += 1
-            if self._calls <= _CALLS_BEFORE_CAPTURE:
-                return self._function(*inputs)
-            self._graph = self._graph or _Graph(self._function, inputs)
-            return self._graph.replay(inputs)
+            if self._graph:
+                return self._graph.replay(inputs)
+            # This thread may be a new one, and a capture cannot create its cuDNN or cuBLAS handle.
+            output = self._function(*inputs)
+            if self._calls >= _CALLS_BEFORE_CAPTURE:
+                self._graph = _Graph(self._function, inputs)
+            return output
 
 
 class _Graph:
@@ -51,6 +54,7 @@ class _Graph:
         capture = torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local")
         with _undisturbed(), capture:
             self.output = function(*self.inputs)
+        self.idle.record()  # the clones above are on this caller's stream
 
     def replay(self, inputs: tuple[Tensor, ...]) -> Tensor:
         self.idle.wait()  # the last caller may have had another stream

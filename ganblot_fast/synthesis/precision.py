@@ -11,7 +11,7 @@ from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.keys import pair_keys
 
-_PROBES = 4  # enough for the last ones to replay a CUDA graph
+_PROBES = 4  # enough for the last one to replay a CUDA graph
 
 
 def checked_engine(synthesizer: Synthesizer, codes: Tensor, device: torch.device) -> Engine:

@@ -1,6 +1,8 @@
 """The engine's GPU logic. Without a card, a recording stands in for a CUDA graph."""
 
 import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
 from unittest import mock
@@ -74,6 +76,21 @@ def test_a_replayed_graph_follows_new_masks_styles_and_keys(checkpoint, graphs):
     assert all(torch.equal(*pair) for pair in results)
     assert len(graphs) == 2
     assert gc.isenabled()
+
+
+def test_a_thread_runs_the_function_before_it_captures_it(graphs):
+    warm = set()
+
+    def function(x):
+        assert threading.get_ident() in warm or not graphs
+        warm.add(threading.get_ident())
+        return x + 1
+
+    replayed = Replayed(function)
+    results = [replayed(None, torch.tensor(n)) for n in range(2)]
+    with ThreadPoolExecutor(1) as pool:
+        results += pool.map(lambda n: replayed(None, torch.tensor(n)), range(2, 5))
+    assert len(graphs) == 1 and torch.stack(results).tolist() == [1, 2, 3, 4, 5]
 
 
 def test_the_bundled_model_is_within_a_grey_level_in_half_precision():

@@ -1,5 +1,7 @@
 """The frozen synthesizer: it encodes each mask and style once, and only decodes per pair."""
 
+import weakref
+from functools import partial
 from itertools import chain
 from typing import NamedTuple, cast
 
@@ -58,7 +60,9 @@ class Engine:
         ]
         self._noise_strengths = [float(conv.noise_strength) for conv in synthesizer.layers()]
         self._grey_biases = [grey.bias.clone() for grey in cast(list[ToGrey], synthesizer.to_greys)]
-        self._replayed = Replayed(self._render_flat) if self.device.type == "cuda" else None
+        # With no reference cycle, dropping the engine frees its graph's memory at once.
+        render = partial(Engine._render_flat, weakref.proxy(self))
+        self._replayed = Replayed(render) if self.device.type == "cuda" else None
 
     @torch.inference_mode()
     def encode_styles(self, codes: Tensor) -> Styles:

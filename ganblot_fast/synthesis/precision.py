@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ganblot_fast.data.layouts import draw_layouts
 from ganblot_fast.model.synthesizer import Synthesizer
+from ganblot_fast.ops.dispatch import backend
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.keys import pair_keys
 
@@ -16,8 +17,9 @@ _PROBES = 4  # enough for the last one to replay a CUDA graph
 
 def checked_engine(synthesizer: Synthesizer, codes: Tensor, device: torch.device) -> Engine:
     """fp16 on `device`, or fp32 if these weights need it, or else the CPU with a warning."""
-    exact = Engine(synthesizer)
-    expected = _probe(exact, codes)
+    with backend("auto"):  # a GPU backend that the caller has forced would refuse the CPU
+        exact = Engine(synthesizer)
+        expected = _probe(exact, codes)
     moved = copy.deepcopy(synthesizer).to(device)
     for dtype in (torch.float16, torch.float32):
         engine = Engine(moved, dtype)

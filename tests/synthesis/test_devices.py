@@ -22,6 +22,7 @@ from ganblot_fast.synthesis import precision
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.keys import pair_keys
 from ganblot_fast.synthesis.launches import Replayed
+from ganblot_fast.training.samples import sample_sheet
 
 CPU = torch.device("cpu")
 
@@ -114,6 +115,18 @@ def test_a_device_that_gives_wrong_images_is_left_for_the_cpu(checkpoint):
         pytest.warns(UserWarning, match="using the CPU"),
     ):
         precision.checked_engine(loaded.synthesizer, loaded.style_codes, CPU)
+
+
+def test_a_forced_gpu_backend_is_not_asked_for_the_cpus_images(checkpoint):
+    loaded = load_checkpoint(checkpoint)
+    with (
+        backend("cuda"),
+        mock.patch.object(precision, "copy", **{"deepcopy.side_effect": StopIteration}),
+        pytest.raises(StopIteration),  # on the way to the card
+    ):
+        precision.checked_engine(loaded.synthesizer, loaded.style_codes, CPU)
+    with backend("cuda"):
+        sample_sheet(loaded.synthesizer, [np.zeros((8, 8), np.uint8)], loaded.style_codes[:1])
 
 
 def test_device_names():

@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 import signal
@@ -30,7 +31,7 @@ def loaded_once(monkeypatch, style_encoder, texture_encoder):
 def run(data, out, *options):
     app = typer.Typer()
     app.command()(train)
-    quick = ["--steps", "2", "--batch", "1", "--crop-size", "32"]
+    quick = ["--steps", "2", "--batch", "1", "--crop-size", "32", "--device", "cpu"]
     arguments = map(str, [data, "--out", out, *quick, *options])
     return CliRunner().invoke(app, list(arguments), catch_exceptions=False)
 
@@ -62,6 +63,15 @@ def test_a_run_writes_a_checkpoint_and_labelled_sheets(prepared, corpus, style_e
         assert "trainedAlgorithmicMedia" in sheet.text["XML:com.adobe.xmp"]
         assert sheet.text["checkpoint_sha256"] == checkpoint.sha256
     assert json.loads((tmp_path / "run/settings.json").read_text())["crop_size"] == 32
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_run_on_a_card(prepared, style_encoder, texture_encoder, tmp_path, monkeypatch):
+    # Copies, since training moves them to the card.
+    monkeypatch.setattr(loop, "StyleEncoder", lambda _: copy.deepcopy(style_encoder))
+    monkeypatch.setattr(loop, "TextureEncoder", lambda: copy.deepcopy(texture_encoder))
+    assert run(prepared, tmp_path / "run", "--device", "cuda").exit_code == 0
+    assert saved_step(tmp_path / "run") == 2
 
 
 def test_the_seed_decides_the_weights(prepared, tmp_path):
@@ -99,7 +109,7 @@ def test_divergence_leaves_the_last_good_checkpoint(prepared, tmp_path, monkeypa
     before_step(monkeypatch, 4, lambda t: t.synthesizer.convs[0].bias.data.fill_(torch.nan))
     settings = Settings(steps=6, batch=1, crop_size=32, variants=1, save_interval=2)
     with pytest.raises(InputError, match=r"not finite at step 4; .*model\.safetensors"):
-        loop.train_model(prepared, tmp_path / "run", settings)
+        loop.train_model(prepared, tmp_path / "run", settings, device="cpu")
     assert saved_step(tmp_path / "run") == 2
     assert len(load_checkpoint(tmp_path / "run/model.safetensors").style_codes)
 

@@ -37,6 +37,7 @@ class _Plugin:
 
 def run(worker: Worker, backend: str, shard: int, shards: int) -> None:
     arguments = ["-qs", "--tb=short", "-p", "no:cacheprovider", "tests/ops", _OWN_TESTS[backend]]
+    arguments += ["--ignore", "tests/ops/test_citizenship.py"]  # CPU only, and it needs ONNX
     if worker.dry_run:
         arguments += ["-k", "worked or has_the_bits"]
     status = pytest.main(arguments, plugins=[_Plugin(worker, backend, shard, shards)])

@@ -137,14 +137,15 @@ class Eager:
     def render(
         self, mask: Tensor, styles: list[Tensor], keys: Tensor, quantise: bool = True
     ) -> Tensor:
-        padded = pad_to_multiple(mask.to(self.device, self.dtype), self.config.stride)
+        mask, keys = (x.to(self.device, non_blocking=True) for x in (mask, keys))
+        padded = pad_to_multiple(mask.to(self.dtype), self.config.stride)
         features = self.encode(padded[None, None])
         sizes = [features[(layer + 1) // 2].shape[2:] for layer in range(2 * len(features) - 1)]
         batches = []
         for start in range(0, len(keys), self.setting["batch"]):
             pairs = slice(start, start + self.setting["batch"])
             # Our noise kernel, which is faster than torch.randn and gives the same images.
-            own = keys[pairs].to(self.device)
+            own = keys[pairs]
             noise = [
                 layer_noise(own, layer, *size).to(self.dtype) for layer, size in enumerate(sizes)
             ]

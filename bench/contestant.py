@@ -45,6 +45,7 @@ class Contestant:
         self.masks = [torch.from_numpy(mask) for mask in workload.layouts()]
         self.codes = workload.codes()
         torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = name in BASELINES  # as a skilled user would set it
         make: Any = BASELINES.get(name, Engine)
         self.engine = make(workload.model().to(workload.device), DTYPES[workload.dtype])
         self.model = GanBlot(self.engine, self.codes, "random weights")

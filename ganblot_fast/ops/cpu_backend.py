@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ganblot_fast.ops.checks import check_choice
+from ganblot_fast.ops.libraries import load_library
 from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
 from ganblot_fast.ops.tensors import layout_of, new_result, wide_dtype
 
@@ -38,17 +38,8 @@ class _Forced:
 _forced = _Forced()
 
 
-@cache
 def load_failure() -> str | None:
-    """Load the library. Returns why that failed, or None."""
-    spec = find_spec("ganblot_fast._cpu_kernels")
-    if spec is None or spec.origin is None:
-        return "the CPU kernels were not compiled when the package was installed"
-    try:
-        torch.ops.load_library(spec.origin)
-    except OSError as error:
-        return f"the CPU kernels do not load ({error.__cause__ or error})"
-    return None
+    return load_library("CPU")
 
 
 @cache

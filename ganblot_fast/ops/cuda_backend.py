@@ -1,14 +1,13 @@
 """The primitives on the CUDA C++ kernels, which run around torch's cuDNN convolution."""
 
 import math
-from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ganblot_fast.ops.layer_steps import convolve_in_steps
+from ganblot_fast.ops.libraries import load_library
 from ganblot_fast.ops.primitives import Cells, Epilogue, Ramp, Window
 from ganblot_fast.ops.tensors import layout_of, new_result
 from ganblot_fast.ops.upfirdn2d import pad_or_crop
@@ -18,17 +17,8 @@ _PIECE = 4096  # a histogram's row is summed in pieces of at least this many val
 _MAX_PIECES = 1024
 
 
-@cache
 def load_failure() -> str | None:
-    """Load the library, which opens no CUDA context. Returns why that failed, or None."""
-    spec = find_spec("ganblot_fast._cuda_kernels")
-    if spec is None or spec.origin is None:
-        return "the CUDA kernels were not compiled when the package was installed"
-    try:
-        torch.ops.load_library(spec.origin)
-    except OSError as error:
-        return f"the CUDA kernels do not load ({error.__cause__ or error})"
-    return None
+    return load_library("CUDA")
 
 
 def refusal(x: Tensor) -> str | None:

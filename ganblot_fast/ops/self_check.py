@@ -17,7 +17,7 @@ _ALIGNED, _ODD = (2, 32, 9, 16), (2, 5, 13, 19)
 _SMALL_CASES: dict[str, list[tuple[Any, ...]]] = {
     "bias_act": [(_ALIGNED,), (_ODD,)],
     "bias_act_gradient": [(_ALIGNED,), (_ODD,)],
-    "upfirdn2d": [(_ALIGNED, 1, 2), (_ODD, 2, 1)],
+    "upfirdn2d": [(_ALIGNED, 1, 1), (_ALIGNED, 1, 2), (_ALIGNED, 2, 1), (_ODD, 2, 1)],
     "convolve": [(_ALIGNED, 144), ((2, 16, 3, 5), 32, 2), (_ODD, 3)],
     "cell_moments": [(_ALIGNED,), (_ODD, 3, True)],
     "cell_polynomial": [(_ALIGNED,), (_ODD, 3)],

@@ -9,6 +9,7 @@ from torch import Tensor
 from ganblot_fast.data.layouts import draw_layouts
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.ops.dispatch import backend
+from ganblot_fast.ops.self_check import describe
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.keys import pair_keys
 
@@ -20,14 +21,16 @@ def checked_engine(synthesizer: Synthesizer, codes: Tensor, device: torch.device
     with backend("auto"):  # a GPU backend that the caller has forced would refuse the CPU
         exact = Engine(synthesizer)
         expected = _probe(exact, codes)
-    moved = copy.deepcopy(synthesizer).to(device)
-    for dtype in (torch.float16, torch.float32):
-        engine = Engine(moved, dtype)
-        if (_probe(engine, codes) - expected).abs().max() <= 1:
-            return engine
-    warnings.warn(
-        f"using the CPU: images from {device} are over one grey level from its own", stacklevel=3
-    )
+    fault = "its images are over one grey level from the CPU's"
+    try:
+        moved = copy.deepcopy(synthesizer).to(device)
+        for dtype in (torch.float16, torch.float32):
+            engine = Engine(moved, dtype)
+            if (_probe(engine, codes) - expected).abs().max() <= 1:
+                return engine
+    except RuntimeError as error:  # such as a card that is full, or too old for this torch
+        fault = describe(error)
+    warnings.warn(f"using the CPU and not {device}, because {fault}", stacklevel=3)
     return exact
 
 

@@ -129,6 +129,15 @@ def test_a_forced_gpu_backend_is_not_asked_for_the_cpus_images(checkpoint):
         sample_sheet(loaded.synthesizer, [np.zeros((8, 8), np.uint8)], loaded.style_codes[:1])
 
 
+def test_a_device_that_fails_is_left_for_the_cpu(checkpoint):
+    loaded = load_checkpoint(checkpoint)
+    with pytest.warns(UserWarning, match="using the CPU and not meta, because it raised"):
+        engine = precision.checked_engine(
+            loaded.synthesizer, loaded.style_codes, torch.device("meta")
+        )
+    assert engine.device == CPU
+
+
 def test_device_names():
     assert choose_device("cpu") == CPU
     for name in ("gpu", "cuda:99"):

@@ -154,7 +154,8 @@ def convolve_layer(
         and kernels.can_convolve(x, weight, window, up_blur)
     ):
         epilogue = Epilogue(scale, noise, bias, ramp)
-        return kernels.convolve(x, weight, window, up_blur, styles, epilogue)
+        y = kernels.convolve(x, weight, window, up_blur, styles, epilogue)
+        return _with_plain_strides(kernels, y)
 
     if styles is not None and _is_narrow_pointwise(kernels, x, weight, window):
         y = _finish(kernels, _pointwise(x, weight, styles), scale, noise, bias, activation)
@@ -177,7 +178,14 @@ def convolve_layer(
     else:
         y = convolve(kernels, y, weight, window)
     y = _finish(kernels, y, scale, noise, bias, activation)
-    return relayout(kernels, y.to(x.dtype), layout_of(x))
+    return _with_plain_strides(kernels, relayout(kernels, y.to(x.dtype), layout_of(x)))
+
+
+def _with_plain_strides(kernels: Backend | None, y: Tensor) -> Tensor:
+    """One channel or pixel fits both layouts, and torch's ops then go by the unused strides."""
+    if kernels is cpu_backend and y.stride(1) == 1 and y.is_contiguous():
+        return y.clone(memory_format=torch.contiguous_format)
+    return y
 
 
 def _is_narrow_pointwise(

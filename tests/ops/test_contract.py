@@ -34,6 +34,15 @@ def test_only_channels_last_input_gives_channels_last_output(any_backend, layout
         assert y.is_contiguous(memory_format=wanted)
 
 
+@pytest.mark.parametrize(("outputs", "side"), [(1, 7), (4, 3)])
+@pytest.mark.parametrize("stride", [1, 3])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_one_channel_or_pixel_keeps_later_ops_contiguous(cpu, outputs, side, stride, requires_grad):
+    weight = torch.ones(outputs, 3, 3, 3, requires_grad=requires_grad)
+    y = ops.conv2d(torch.ones(2, 3, side, side), weight, stride=stride)
+    assert torch.conv2d(y, torch.ones(5, outputs, 3, 3), padding=2).is_contiguous()
+
+
 def test_an_empty_batch_gives_an_empty_result(any_backend):
     x = torch.empty(0, 3, 6, 7, requires_grad=True)
     results = [*image_ops(x), *image_ops(x.detach()), ops.soft_histogram(x, (0, 1))]

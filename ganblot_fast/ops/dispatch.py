@@ -17,6 +17,7 @@ from ganblot_fast.ops.primitives import Backend
 
 BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_TRACING_MODES = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 
 
 class _Choice(threading.local):
@@ -70,6 +71,10 @@ def _is_transformed(x: Tensor) -> bool:
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
+        or (
+            torch._C._len_torch_dispatch_stack() > 0
+            and any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES)
+        )
     )
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from oracles import assert_close
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from ganblot_fast import backend, ops
 
@@ -106,6 +107,18 @@ def test_meta_and_fake_tensors_give_shapes():
                 block = Block().to(mode)
             assert [y.shape for y in block(*inputs(2))] == shapes
             assert gradients(block, inputs(2))[0].shape == block.up.shape
+
+
+def test_real_tensors_under_a_fake_mode_leave_nothing_fake_behind():
+    x = torch.rand(1, 1, 4, 4)
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        ops.soft_histogram(x, (0, 1), 79)
+    assert type(ops.soft_histogram(x, (0, 1), 79)) is torch.Tensor
+
+
+def test_make_fx_on_real_tensors():
+    block, arguments = Block().requires_grad_(False), inputs(2)
+    assert_all_close(make_fx(block)(*inputs(2))(*arguments), block(*arguments))
 
 
 def test_inference_mode_leaves_training_possible():

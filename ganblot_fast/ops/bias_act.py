@@ -85,7 +85,7 @@ def bias_act(
             raise ValueError(f"dim is {dim}, but x has {len(shape)} dimensions")
         dim %= len(shape)
         check_tensor("b", b, (shape[dim],), x)
-    return activate(dispatch.select(x), x, b, dim, activation)
+    return activate(dispatch.select(x, b), x, b, dim, activation)
 
 
 def reference(x: Tensor, b: Tensor | None, dim: int, activation: Activation) -> Tensor:

@@ -16,7 +16,7 @@ from ganblot_fast.ops.checks import check_choice
 from ganblot_fast.ops.primitives import Backend
 
 BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
 _TRACING_MODES = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 
 
@@ -44,13 +44,13 @@ def refusal(name: str, x: Tensor) -> str | None:
     return kernels if isinstance(kernels, str) else kernels.refusal(x)
 
 
-def select(x: Tensor) -> Backend | None:
-    """The kernels to run on `x`, or None for the PyTorch reference."""
+def select(x: Tensor, *operands: Tensor | None) -> Backend | None:
+    """The kernels to run on `x` and the other `operands`, or None for the PyTorch reference."""
     name = _choice.name
     if name == "reference":
         return None
     if name == "auto":
-        if _is_transformed(x):
+        if _is_transformed(x, *operands):
             return None
         if not x.is_cpu:
             return _on_gpu(x.device) if x.is_cuda and x.dtype != torch.float64 else None
@@ -63,11 +63,11 @@ def select(x: Tensor) -> Backend | None:
     return cast(Backend, _kernels(name))
 
 
-def _is_transformed(x: Tensor) -> bool:
+def _is_transformed(*tensors: Tensor | None) -> bool:
     """Whether a compiler, exporter or `torch.func` is watching. They know only torch's ops."""
     return (
         torch.compiler.is_compiling()
-        or type(x) not in _PLAIN_TYPES
+        or not _PLAIN_TYPES.issuperset(map(type, tensors))
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0

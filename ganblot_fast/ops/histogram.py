@@ -103,11 +103,12 @@ class _Binning:
         values = x.reshape(x.shape[0] * x.shape[1], x.shape[2] * x.shape[3])
         if weights is not None:
             weights = weights.expand_as(x).reshape_as(values)
-        if self.kernels is None:
+        kernels = dispatch.select(x, weights)
+        if kernels is None:
             return reference(values, weights, self.cells)
         if needs_grad(values, weights):
-            return _Moments.apply(values, weights, self.cells, self.kernels)
-        return self.kernels.cell_moments(values, weights, self.cells)
+            return _Moments.apply(values, weights, self.cells, kernels)
+        return kernels.cell_moments(values, weights, self.cells)
 
     def spread(self, moments: Tensor) -> Tensor:
         """fp64 [N·C, bins], in which a row sums to 1 or is zero."""

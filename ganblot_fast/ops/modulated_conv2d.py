@@ -72,7 +72,7 @@ def modulated_conv2d(
         noise = noise.expand(x.shape[0], 1, *size)
     blur = correlation_taps(x, resample_filter, False, 1) if up > 1 or down > 1 else None
 
-    kernels = dispatch.select(x)
+    kernels = dispatch.select(x, weight, styles, noise, resample_filter, bias)
     weight, styles, scale = _modulation(kernels, x, weight, styles, demodulate)
     if not flip_weight:
         weight = flip_taps(kernels, weight)
@@ -100,7 +100,8 @@ def conv2d(
     activation = Activation.parse(act, alpha, gain, clamp)
     window = Window(down=factors("stride", stride), padding=sides(padding))
     check_fits(x, window, weight.shape)
-    return convolve_layer(dispatch.select(x), x, weight, window, bias=bias, activation=activation)
+    kernels = dispatch.select(x, weight, bias)
+    return convolve_layer(kernels, x, weight, window, bias=bias, activation=activation)
 
 
 def reference(

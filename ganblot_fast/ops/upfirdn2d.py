@@ -63,7 +63,7 @@ def upfirdn2d(
     check_images("x", x)
     window = Window(factors("up", up), factors("down", down), sides(padding))
     check_fits(x, window, filter_size("f", f, x))
-    kernels, gain = dispatch.select(x), number("gain", gain)
+    kernels, gain = dispatch.select(x, f), number("gain", gain)
     if f is None or f.ndim == 2:
         return resample(kernels, x, correlation_taps(x, f, flip_filter, gain), window)
     (up_x, up_y), (down_x, down_y), (x0, x1, y0, y1) = window

@@ -6,6 +6,7 @@ import torch
 from oracles import assert_close
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 
 from ganblot_fast import backend, ops
 
@@ -119,6 +120,23 @@ def test_real_tensors_under_a_fake_mode_leave_nothing_fake_behind():
 def test_make_fx_on_real_tensors():
     block, arguments = Block().requires_grad_(False), inputs(2)
     assert_all_close(make_fx(block)(*inputs(2))(*arguments), block(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("shape", "op"),
+    [
+        ((4,), ops.bias_act),
+        ((2, 2), ops.filter2d),
+        ((5, 4, 3, 3), ops.conv2d),
+        ((2, 4), lambda x, styles: ops.modulated_conv2d(x, torch.ones(5, 4, 3, 3), styles)),
+        ((6, 7), lambda x, weights: ops.soft_histogram(x, (0, 1), weights=weights)),
+        ((1, 4, 3, 3), lambda x, target: ops.histogram_loss(x, target, (0, 1))),
+    ],
+)
+def test_a_tensor_subclass_beside_a_plain_x(shape, op):
+    x, first, second = inputs(2)[0], torch.rand(shape), torch.rand(shape)
+    y = op(x, TwoTensor(first, second))
+    assert_all_close([y.a, y.b], [op(x, first), op(x, second)])
 
 
 def test_inference_mode_leaves_training_possible():

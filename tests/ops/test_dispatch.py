@@ -203,7 +203,7 @@ def test_ops_are_right_at_every_order_whatever_is_broken(monkeypatch):
     with backend("reference"):
         expected = derivatives(network, [tensor.double() for tensor in inputs])
     chooser = choose(cuda=spoiled("convolve", torch.neg), triton=working())
-    monkeypatch.setattr(dispatch, "select", lambda x: chooser)
+    monkeypatch.setattr(dispatch, "select", lambda *tensors: chooser)
     with pytest.warns(UserWarning):
         results = [network(*inputs), *derivatives(network, inputs)]
     for ours, theirs in zip(results, [expected[0], *expected], strict=True):

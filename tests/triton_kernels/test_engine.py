@@ -33,7 +33,7 @@ def test_images_are_within_a_grey_level_of_fp32(monkeypatch):
     with backend("reference"):
         expected = render(Engine(synthesizer))
     chooser = gpu_auto.Chooser(device, {}, load)
-    monkeypatch.setattr(dispatch, "select", lambda x: chooser)
+    monkeypatch.setattr(dispatch, "select", lambda *tensors: chooser)
     images = render(Engine(synthesizer.to(device), torch.float16))
     assert expected.float().std() > 5 and (images - expected).abs().max() <= 1
     assert {check[:2] for check in chooser._passed} == {

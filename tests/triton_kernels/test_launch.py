@@ -156,7 +156,7 @@ def test_no_op_needs_the_host_at_any_order(monkeypatch, name):
             devices.update(part.device.type for part in args if isinstance(part, torch.Tensor))
             return function(*args, **kwargs or {})
 
-    monkeypatch.setattr(dispatch, "select", lambda x: gpu_backends.load(name))
+    monkeypatch.setattr(dispatch, "select", lambda *tensors: gpu_backends.load(name))
     monkeypatch.setattr(triton_backend, "_launch", lambda *_, **__: None)
     x, weight, styles, f = (
         torch.empty(shape, device="meta", dtype=torch.float16)

@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ganblot_fast import ops
+    from ganblot_fast import compat, ops
     from ganblot_fast.ops.dispatch import backend
     from ganblot_fast.synthesis.ganblot import GanBlot
 
-__all__ = ["GanBlot", "backend", "ops"]
+__all__ = ["GanBlot", "backend", "compat", "ops"]
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use: `ganblot --help` needs no torch, and the ops need no image libraries.
-    if name == "ops":
-        return import_module("ganblot_fast.ops")
+    if name in ("compat", "ops"):
+        return import_module(f"ganblot_fast.{name}")
     if name == "backend":
         return import_module("ganblot_fast.ops.dispatch").backend
     if name == "GanBlot":

@@ -6,6 +6,7 @@ import typer
 
 from ganblot_fast.cli.doctor import doctor
 from ganblot_fast.cli.prepare import prepare
+from ganblot_fast.cli.run import run
 from ganblot_fast.cli.synth import synth
 from ganblot_fast.cli.train import train
 from ganblot_fast.errors import InputError
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 for command in (synth, prepare, train, doctor):
     app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(run)
 
 
 def main() -> None:

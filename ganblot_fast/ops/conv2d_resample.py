@@ -1,0 +1,77 @@
+"""A convolution that resamples through a filter, in groups or not."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ganblot_fast.ops import dispatch
+from ganblot_fast.ops.checks import check_images, check_tensor, integer, sides
+from ganblot_fast.ops.modulated_conv2d import convolve_layer
+from ganblot_fast.ops.primitives import Window
+from ganblot_fast.ops.tensors import layout_of
+from ganblot_fast.ops.upfirdn2d import (
+    Ints,
+    check_fits,
+    correlation_taps,
+    filter_size,
+    pad_for_down,
+    pad_for_up,
+    resample,
+)
+
+_WIDE_GROUP = 16  # channels from which a call for each group beats one direct convolution
+
+
+def conv2d_resample(
+    x: Tensor,
+    w: Tensor,
+    f: Tensor | None = None,
+    up: int = 1,
+    down: int = 1,
+    padding: Ints = 0,
+    groups: int = 1,
+    flip_weight: bool = True,
+    flip_filter: bool = False,
+) -> Tensor:
+    """Upsample through `f`, convolve with `w` [O, I / groups, kh, kw], downsample through `f`."""
+    check_images("x", x)
+    check_tensor("w", w, ("O", "I", "kh", "kw"), x)
+    groups = integer("groups", groups, 1)
+    if w.numel() == 0 or w.shape[1] * groups != x.shape[1] or w.shape[0] % groups:
+        raise ValueError(
+            f"w of shape {list(w.shape)} does not fit {x.shape[1]} channels in {groups} groups"
+        )
+    window, blur, _ = plan_resampling(x, w, f, up, down, padding, flip_filter)
+    w = w if flip_weight else w.flip(2, 3)
+
+    kernels = dispatch.select(x)
+    if blur is not None and up == 1 and w.shape[2:] == (1, 1):
+        # Filter only the pixels that are kept.
+        x, window, blur = resample(kernels, x, blur, window), Window(), None
+    if groups == 1:
+        return convolve_layer(kernels, x, w, window, blur)
+    if w.shape[1] >= _WIDE_GROUP and (kernels is not None or up > 1):
+        pairs = zip(x.chunk(groups, 1), w.chunk(groups), strict=True)
+        y = torch.cat([convolve_layer(kernels, *pair, window, blur) for pair in pairs], 1)
+    else:
+        before = correlation_taps(x, blur if up > 1 else None, True, up**2)
+        y = resample(kernels, x, before, window._replace(down=(1, 1)))
+        y = F.conv2d(y, w.to(x.dtype), groups=groups)
+        if blur is not None and down > 1:
+            y = resample(kernels, y, blur, Window(down=window.down))
+    return y.to(x.dtype).contiguous(memory_format=layout_of(x))
+
+
+def plan_resampling(
+    x: Tensor, w: Tensor, f: Tensor | None, up: int, down: int, padding: Ints, flip_filter: bool
+) -> tuple[Window, Tensor | None, tuple[int, int]]:
+    """Check a resampling convolution, and return its window, blur and output size."""
+    up, down = integer("up", up, 1), integer("down", down, 1)
+    taps, padding = filter_size("f", f, x), sides(padding)
+    if up > 1:
+        padding = pad_for_up(padding, taps, (up, up))
+    if down > 1:
+        padding = pad_for_down(padding, taps, (down, down))
+    window = Window((up, up), (down, down), padding)
+    size = check_fits(x, window, w.shape, *[taps] * ((up > 1) + (down > 1)))
+    return window, correlation_taps(x, f, flip_filter, 1) if up > 1 or down > 1 else None, size

@@ -56,7 +56,7 @@ def install(ops: str) -> None:
 
 
 def _folders(spec: ModuleSpec | None) -> list[str]:
-    return list(spec and spec.submodule_search_locations or ())
+    return list((spec and spec.submodule_search_locations) or ())
 
 
 class _Finder(MetaPathFinder):

@@ -53,6 +53,11 @@ def parts(module: nn.Module) -> Iterator[nn.Module]:
             yield from parts(child)
 
 
+def members(module: nn.Module) -> list[str]:
+    """The names of its attributes, without the methods."""
+    return [*vars(module), *module._parameters, *module._buffers, *module._modules]
+
+
 def _has_filters(module: Any, style_map: str) -> bool:
     weight = getattr(module, "weight", None) if hasattr(module, style_map) else None
     return isinstance(weight, Tensor) and weight.ndim >= 4

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ganblot_fast.compat.layers import ATTRIBUTES
+from ganblot_fast.compat.layers import ATTRIBUTES, members
 
 # The three projects' own helpers, which are not read further.
 _HELPERS = {
@@ -24,7 +24,7 @@ _LAYOUT = ("view", "stride", "storage", "data_ptr", "numpy", "_like", "dropout",
 
 def doubt_about_arithmetic(module: nn.Module) -> str | None:
     """What in a layer's code may make it differ from a trial run on a miniature."""
-    own = _own_names([module])
+    own = set(dir(module)) - set(dir(nn.Module))
 
     def admits(word: Any) -> bool:
         if not isinstance(word, str):
@@ -37,8 +37,8 @@ def doubt_about_arithmetic(module: nn.Module) -> str | None:
 
 def ignores_layout(modules: list[nn.Module]) -> bool:
     """Whether these modules only pass tensors on, in ways that strides cannot affect."""
-    methods = {name for m in modules for name in dir(type(m)) if not hasattr(Tensor, name)}
-    data = _own_names(modules) - methods | _OPTIONAL_PARTS | {"getattr"}
+    data = {name for module in modules for inner in module.modules() for name in members(inner)}
+    data |= {*_OPTIONAL_PARTS, "getattr"}
 
     def admits(word: Any) -> bool:
         if not isinstance(word, str):
@@ -46,10 +46,6 @@ def ignores_layout(modules: list[nn.Module]) -> bool:
         return word in data or (_is_common(word) and not any(part in word for part in _LAYOUT))
 
     return not any(_first_doubt(module, admits) for module in modules)
-
-
-def _own_names(modules: list[nn.Module]) -> set[str]:
-    return {name for module in modules for name in dir(module)} - set(dir(nn.Module))
 
 
 def _is_common(word: str) -> bool:

@@ -38,7 +38,8 @@ class Replacement:
 
 def replace_forward(module: nn.Module, replacement: Replacement) -> None:
     if not hasattr(module, _ORIGINAL):
-        module.__class__ = _subclass(type(module))
+        original: Any = type(module)
+        module.__class__ = _subclass(original)
     vars(module)[_STATE] = replacement
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ganblot_fast import ops
-from ganblot_fast.compat.layers import NOISE_MODES, STYLE_MAPS, Forward, convolution_of
+from ganblot_fast.compat.layers import NOISE_MODES, STYLE_MAPS, Forward, convolution_of, members
 from ganblot_fast.compat.swap import plain_twin
 from ganblot_fast.ops.dispatch import backend
 
@@ -83,7 +83,7 @@ def _miniature(module: nn.Module, inputs: int, outputs: int) -> nn.Module:
             state[name] = inputs if name.startswith("in") else outputs
     if "resolution" in state:
         state["resolution"] = min(state["resolution"], _MAX_RESOLUTION)
-    for name in [*vars(module), *module._parameters, *module._buffers, *module._modules]:
+    for name in members(module):
         value = getattr(module, name)
         if isinstance(value, nn.Module):
             value = nn.Identity() if name in STYLE_MAPS else _miniature(value, inputs, outputs)

@@ -10,14 +10,15 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 #include <vector>
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
-namespace ganblot {
+#include "../common/parameters.h"
 
-using Index = std::int64_t;
+namespace ganblot {
 
 // clamp(gain * leaky_relu(x, slope), -limit, limit)
 struct Ramp {
@@ -33,22 +34,6 @@ struct BiasAct {
   Ramp ramp;
 };
 
-// Images are [planes, height, width, depth]: depth is 1 for NCHW, or the channels if they are last.
-template <class T>
-struct Upfirdn2d {
-  T* y;
-  const T *x, *taps;
-  Index planes, depth, in_height, in_width, out_height, out_width, taps_height, taps_width;
-  Index up_x, up_y, down_x, down_y, pad_x, pad_y;
-};
-
-// A batch of dense channels-last images. A stride of 0 shares one among the batch.
-template <class T>
-struct Samples {
-  const T* data;
-  Index stride;
-};
-
 // v = ramp(conv(x * styles) * scale + noise + bias) + residual; y = v; projected = v . projection.
 // Every pointer but x and weight may be null.
 template <class T>
@@ -61,25 +46,20 @@ struct Conv {
   // Plain: the input position under output (0, 0)'s first tap. Upsampling: the position of output
   // (0, 0) in the whole stride-2 transposed convolution, convolved with the blur.
   Index origin_x, origin_y;
-  bool upsample;
-  bool large_tiles;  // without upsampling: F(6x6, 3x3) in place of F(4x4, 3x3)
+  bool upsample, downsample;  // by 2
+  bool large_tiles;           // without either: F(6x6, 3x3) in place of F(4x4, 3x3)
   T blur_x[4], blur_y[4];
   Ramp ramp;
 };
 
-// Values [rows, length] fall in the cell floor(p) of p = clamp(x * scale + offset, 0, cells - 1).
+// Filters go to [inputs, 3, 3, outputs], turned half round if `flip`. Their nine taps are evenly
+// spaced, and either the taps or the inputs are adjacent.
 template <class T>
-struct Cells {
-  const T* x;
-  Index rows, length, cells, powers;
-  double scale, offset;
-};
-
-struct Noise {
-  float* y;
-  const std::int64_t* keys;  // [batch, 2]
-  const float* quantiles;    // [65536]
-  Index batch, height, width;
+struct Packing {
+  T* y;
+  const T* weight;
+  Index outputs, inputs, output_stride, input_stride, tap_stride;
+  bool flip;
 };
 
 template <class T>
@@ -87,6 +67,10 @@ struct Kernels {
   void (*bias_act)(const BiasAct<T>&);
   void (*upfirdn2d)(const Upfirdn2d<T>&);
   void (*modulated_conv2d)(const Conv<T>&);
+  void (*weight_gradient)(const Conv<T>&, const T* grad, T* result);
+  void (*transpose)(T* y, const T* x, Index batch, Index rows, Index columns);
+  void (*pack_weight)(const Packing<T>&);
+  void (*filter_energy)(T* y, const T* weight, Index count);
   void (*cell_moments)(const Cells<T>&, const T* weights, double* moments);
   void (*cell_polynomial)(const Cells<T>&, const double* table, T* y);
   void (*keyed_noise)(const Noise&);
@@ -107,5 +91,9 @@ void parallel_for(Index count, Index grain, void (*body)(const void*, Index, Ind
 // This thread's reusable, 64-byte aligned memory. It lasts until the slot is asked for again.
 enum class Slot { shared_weights, weights, inputs, products, carries, count };
 void* scratch(Slot slot, std::size_t bytes);
+
+// Asks for huge pages under a large result. It is usually a fresh mapping, which takes longer to
+// fault in a small page at a time than any kernel takes to fill it.
+void prefer_huge_pages(void* data, std::size_t bytes);
 
 }  // namespace ganblot

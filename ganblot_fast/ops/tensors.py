@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 def layout_of(x: Tensor) -> torch.memory_format:
     """The layout of results computed from `x`: channels-last only if `x` clearly is."""
-    if x.ndim == 4 and x.stride(1) == 1 and not x.is_contiguous():
+    if not x.is_contiguous() and x.ndim == 4 and x.stride(1) == 1:
         return torch.channels_last
     return torch.contiguous_format
 
@@ -17,6 +17,13 @@ def layout_of(x: Tensor) -> torch.memory_format:
 def wide_dtype(x: Tensor) -> torch.dtype:
     """The dtype in which sums over `x` are taken."""
     return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def may_use_tf32(x: Tensor) -> bool:
+    """Whether torch lets a convolution of `x` on a GPU round its operands to TF32."""
+    # Unlike `cudnn.allow_tf32`, this can be read whichever of torch's two ways set it.
+    allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    return allowed and x.dtype == torch.float32
 
 
 def new_result(
@@ -35,4 +42,8 @@ def needs_grad(*tensors: Tensor | None) -> bool:
         t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
     ):
         return True
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False

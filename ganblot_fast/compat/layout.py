@@ -25,7 +25,7 @@ class _Features(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Tensor:
-        return super().to(*args, **kwargs)
+        return _plain(self).to(*args, **kwargs)
 
 
 class PrivateLayout(Replacement):
@@ -46,14 +46,18 @@ class PrivateLayout(Replacement):
 def in_best_layout(conv: Conv, x: Tensor, weight: Tensor, styles: Tensor, **options: Any) -> Tensor:
     if _is_traced() or not _scope.private or not x.is_cpu:
         return conv(x, weight, styles, **options)
-    y = conv(x.contiguous(memory_format=torch.channels_last), weight, styles, **options)
+    y = conv(_plain(x).contiguous(memory_format=torch.channels_last), weight, styles, **options)
     # The layers that do not demodulate make the image, which is summed in the user's layout.
     return y.as_subclass(_Features) if options.get("demodulate", True) else y.contiguous()
 
 
+def _plain(x: Tensor) -> Tensor:
+    """The kernels take no subclass of Tensor."""
+    return x.as_subclass(Tensor) if isinstance(x, _Features) else x
+
+
 def _public(x: Tensor) -> Tensor:
-    x = x.as_subclass(Tensor) if isinstance(x, _Features) else x
-    return x.contiguous() if x.ndim == 4 else x
+    return _plain(x).contiguous() if x.ndim == 4 else x
 
 
 def _is_traced() -> bool:

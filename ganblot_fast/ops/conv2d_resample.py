@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ganblot_fast.ops import dispatch
 from ganblot_fast.ops.checks import check_images, check_tensor, integer, sides
+from ganblot_fast.ops.cpu_steps import flip_taps
 from ganblot_fast.ops.modulated_conv2d import convolve_layer
 from ganblot_fast.ops.primitives import Window
 from ganblot_fast.ops.tensors import layout_of
@@ -42,9 +43,8 @@ def conv2d_resample(
             f"w of shape {list(w.shape)} does not fit {x.shape[1]} channels in {groups} groups"
         )
     window, blur, _ = plan_resampling(x, w, f, up, down, padding, flip_filter)
-    w = w if flip_weight else w.flip(2, 3)
-
     kernels = dispatch.select(x)
+    w = w if flip_weight else flip_taps(kernels, w)
     if blur is not None and up == 1 and w.shape[2:] == (1, 1):
         # Filter only the pixels that are kept.
         x, window, blur = resample(kernels, x, blur, window), Window(), None

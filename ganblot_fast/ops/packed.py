@@ -62,8 +62,8 @@ class PackedConv:
         if bias is not None:
             check_tensor("bias", bias, weight.shape[:1], x)
         if noise is not None:
-            check_broadcast("noise", noise, (len(x), 1, *size), x)
-            noise = noise.expand(len(x), 1, *size)
+            check_broadcast("noise", noise, (x.shape[0], 1, *size), x)
+            noise = noise.expand(x.shape[0], 1, *size)
         pack = self._current(weight.detach(), flip_weight)
         scale = demodulation(styles, pack.energy) if demodulate else None
         operands = pack.weight, window, blur, styles, scale, noise, bias
@@ -74,7 +74,7 @@ class PackedConv:
         filters = weight.flatten(1)
         checksum, pack = filters @ _coefficients(filters.shape[1]), self._pack
         if not (pack and pack.flip_weight == flip_weight and torch.equal(pack.checksum, checksum)):
-            packed = cpu_backend.pack_weight(weight.clone() if flip_weight else weight.flip(2, 3))
+            packed = cpu_backend.pack_weight(weight, flip=not flip_weight)
             pack = self._pack = _Pack(checksum, flip_weight, packed, weight.square().sum((2, 3)))
         return pack
 

@@ -5,18 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganblot_fast.ops import dispatch
-from ganblot_fast.ops.checks import check_images, check_tensor, integer, sides
+from ganblot_fast.ops.checks import check_images, check_tensor, integer
 from ganblot_fast.ops.cpu_steps import flip_taps
-from ganblot_fast.ops.modulated_conv2d import convolve_layer
+from ganblot_fast.ops.modulated_conv2d import convolve_layer, plan_resampling
 from ganblot_fast.ops.primitives import Window
 from ganblot_fast.ops.tensors import layout_of
 from ganblot_fast.ops.upfirdn2d import (
     Ints,
-    check_fits,
     correlation_taps,
-    filter_size,
-    pad_for_down,
-    pad_for_up,
     resample,
 )
 
@@ -42,8 +38,10 @@ def conv2d_resample(
         raise ValueError(
             f"w of shape {list(w.shape)} does not fit {x.shape[1]} channels in {groups} groups"
         )
-    window, blur, _ = plan_resampling(x, w, f, up, down, padding, flip_filter)
-    kernels = dispatch.select(x)
+    window, blur, _ = plan_resampling(x, w, "f", f, up, down, padding)
+    if flip_filter and blur is not None:
+        blur = blur.flip(0, 1)
+    kernels = dispatch.select(x, w, f)
     w = w if flip_weight else flip_taps(kernels, w)
     if blur is not None and up == 1 and w.shape[2:] == (1, 1):
         # Filter only the pixels that are kept.
@@ -60,18 +58,3 @@ def conv2d_resample(
         if blur is not None and down > 1:
             y = resample(kernels, y, blur, Window(down=window.down))
     return y.to(x.dtype).contiguous(memory_format=layout_of(x))
-
-
-def plan_resampling(
-    x: Tensor, w: Tensor, f: Tensor | None, up: int, down: int, padding: Ints, flip_filter: bool
-) -> tuple[Window, Tensor | None, tuple[int, int]]:
-    """Check a resampling convolution, and return its window, blur and output size."""
-    up, down = integer("up", up, 1), integer("down", down, 1)
-    taps, padding = filter_size("f", f, x), sides(padding)
-    if up > 1:
-        padding = pad_for_up(padding, taps, (up, up))
-    if down > 1:
-        padding = pad_for_down(padding, taps, (down, down))
-    window = Window((up, up), (down, down), padding)
-    size = check_fits(x, window, w.shape, *[taps] * ((up > 1) + (down > 1)))
-    return window, correlation_taps(x, f, flip_filter, 1) if up > 1 or down > 1 else None, size

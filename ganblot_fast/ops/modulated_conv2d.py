@@ -50,30 +50,33 @@ def modulated_conv2d(
     alpha: float | None = None,
     gain: float | None = None,
     clamp: float | None = None,
+    weight_energy: Tensor | None = None,
 ) -> Tensor:
     """Scale `x` [N, I, H, W] by `styles` [N, I], convolve, demodulate, add noise, and `bias_act`.
 
     `weight` is [O, I, kh, kw]; `flip_weight=True` is correlation, as in `F.conv2d`. With `up` or
     `down` the image is resampled through `resample_filter`. `noise` is [N, 1, H, W] or [H, W].
+    `weight_energy` [O, I] is each filter's sum of squares, for callers that have kept it.
     """
     _check_operands(x, weight, bias)
     check_tensor("styles", styles, x.shape[:2], x)
     activation = Activation.parse(act, alpha, gain, clamp)
-    up, down, padding = integer("up", up, 1), integer("down", down, 1), sides(padding)
-    taps = filter_size("resample_filter", resample_filter, x)
-    if up > 1:
-        padding = pad_for_up(padding, taps, (up, up))
-    if down > 1:
-        padding = pad_for_down(padding, taps, (down, down))
-    window = Window((up, up), (down, down), padding)
-    size = check_fits(x, window, weight.shape, *[taps] * ((up > 1) + (down > 1)))
+    window, blur, size = plan_resampling(
+        x, weight, "resample_filter", resample_filter, up, down, padding
+    )
+    if weight_energy is not None:
+        check_tensor("weight_energy", weight_energy, weight.shape[:2], x)
     if noise is not None:
         check_broadcast("noise", noise, (x.shape[0], 1, *size), x)
         noise = noise.expand(x.shape[0], 1, *size)
-    blur = correlation_taps(x, resample_filter, False, 1) if up > 1 or down > 1 else None
 
-    kernels = dispatch.select(x, weight, styles, noise, resample_filter, bias)
-    weight, styles, scale = _modulation(kernels, x, weight, styles, demodulate)
+    kernels = dispatch.select(x, weight, styles, noise, resample_filter, bias, weight_energy)
+    weight, styles, scale = weight.to(wide_dtype(x)), styles.to(wide_dtype(x)), None
+    if demodulate:
+        energy = filter_energy(kernels, weight) if weight_energy is None else weight_energy
+        scale = demodulation(styles, energy.to(styles.dtype))
+    if _may_convolve_in_fp16(x):
+        weight, styles, scale = _scaled_for_fp16(weight, styles, scale)
     if not flip_weight:
         weight = flip_taps(kernels, weight)
     if kernels is None:
@@ -102,6 +105,21 @@ def conv2d(
     check_fits(x, window, weight.shape)
     kernels = dispatch.select(x, weight, bias)
     return convolve_layer(kernels, x, weight, window, bias=bias, activation=activation)
+
+
+def plan_resampling(
+    x: Tensor, weight: Tensor, name: str, f: Tensor | None, up: int, down: int, padding: Ints
+) -> tuple[Window, Tensor | None, tuple[int, int]]:
+    """Check a convolution that resamples through `f`. Returns its window, blur and output size."""
+    up, down = integer("up", up, 1), integer("down", down, 1)
+    taps, padding = filter_size(name, f, x), sides(padding)
+    if up > 1:
+        padding = pad_for_up(padding, taps, (up, up))
+    if down > 1:
+        padding = pad_for_down(padding, taps, (down, down))
+    window = Window((up, up), (down, down), padding)
+    size = check_fits(x, window, weight.shape, *[taps] * ((up > 1) + (down > 1)))
+    return window, correlation_taps(x, f, False, 1) if up > 1 or down > 1 else None, size
 
 
 def reference(
@@ -219,18 +237,13 @@ def _may_convolve_in_fp16(x: Tensor) -> bool:
     return torch.float16 in (x.dtype, autocast)
 
 
-def _modulation(
-    kernels: Backend | None, x: Tensor, weight: Tensor, styles: Tensor, demodulate: bool
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The weight, and the factors to apply before and after convolving with it."""
-    weight, styles = weight.to(wide_dtype(x)), styles.to(wide_dtype(x))
-    scale = demodulation(styles, filter_energy(kernels, weight)) if demodulate else None
-    if not _may_convolve_in_fp16(x):
-        return weight, styles, scale
-    # Keep the operands near 1 so that half-precision products and sums cannot overflow.
+def _scaled_for_fp16(
+    weight: Tensor, styles: Tensor, scale: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same layer with operands near 1, so that its products and sums cannot overflow."""
     # Gradients are multiplied by these factors, and would underflow if they were smaller than
     # demodulation can make up for.
-    least = DEMODULATION_EPSILON**0.5 if demodulate else 1
+    least = DEMODULATION_EPSILON**0.5 if scale is not None else 1
     peak = styles.detach().abs().amax(1, keepdim=True).clamp(min=least)
     norm = weight.detach().flatten(1).norm(dim=1).clamp(min=least)
     undo = peak * norm

@@ -216,7 +216,7 @@ def test_select_on_a_cuda_tensor(monkeypatch, recwarn, missing):
     chooser = choose()
     monkeypatch.setattr(gpu_auto, "chooser", lambda device: chooser)
     monkeypatch.setattr(dispatch, "_kernels", lambda n: f"no {n}" if n in missing else working())
-    monkeypatch.setattr(dispatch, "_PLAIN_TYPES", (SimpleNamespace,))
+    monkeypatch.setattr(dispatch, "_PLAIN_TYPES", {SimpleNamespace})
     expected = None if "triton" in missing else chooser
     assert dispatch.select(x) is dispatch.select(x) is expected
     assert len(recwarn) == (expected is None)

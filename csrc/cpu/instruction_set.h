@@ -4,9 +4,15 @@
 
 #define PRAGMA_TEXT(text) _Pragma(#text)
 #define PRAGMA(text) PRAGMA_TEXT(text)
+#ifdef __SANITIZE_ADDRESS__  // instrumenting the unrolled code would take many minutes
+#define INLINE inline
+#define INLINE_LAMBDA
+#define UNROLL
+#else
 #define INLINE inline __attribute__((always_inline))
 #define INLINE_LAMBDA __attribute__((always_inline))
 #define UNROLL PRAGMA(GCC unroll 16)
+#endif
 
 #if defined(TARGET) && defined(__clang__)
 PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function))

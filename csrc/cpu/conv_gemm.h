@@ -56,7 +56,7 @@ INLINE void multiply_tile(const Product& p, const T* a, const T* b, T* c, const 
   for (Index k = 0; k < p.depth; ++k, b += b_stride) {
     Vec weights[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
-    if (!kTransposed) prefetch(later, k * pace);
+    prefetch(later, k * pace);
     if (kVectors > 1) {
       prefetch(ahead, k * kLine);
       prefetch(a, kTransposed ? k * a_stride + kLine : kRows * (a_stride + k));

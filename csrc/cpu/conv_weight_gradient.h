@@ -58,7 +58,9 @@ class WeightGradient {
     const Images x = {p.x, p.in_height, p.in_width, p.inputs};
     const Images dy = {{grad, p.out_height * p.out_width * p.outputs}, p.out_height, p.out_width,
                        p.outputs};
-    Lookahead nothing;
+    const Grid x_grid = {tile_rows,      tile_columns, Scheme::kInputStep,
+                         Scheme::kReads, p.origin_y,   p.origin_x};
+    Lookahead lookahead;
     for (Index first = begin; first < end; first += step) {
       const Index count = std::min(step, end - first);
       const auto for_each_tile = [&](const auto& visit) INLINE_LAMBDA {
@@ -73,6 +75,11 @@ class WeightGradient {
             column * Scheme::kInputStep + p.origin_x, 0, p.inputs, nullptr, inputs + t * depth,
             input_plane);
       });
+      const Index next = first + count, next_count = std::min(step, end - next);
+      lookahead.clear();
+      look_ahead(lookahead, x, x_grid, next, next_count);
+      look_ahead(lookahead, dy, {tile_rows, tile_columns, kStep, kStep, 0, 0}, next, next_count);
+      lookahead.spread_over((end_panel - first_panel) * kPlanes * ceil_div(p.inputs, kRows), count);
       for (Index panel = first_panel; panel < end_panel; ++panel) {
         const Index output = panel * kPanel, outputs = std::min(kPanel, p.outputs - output);
         const Index vectors = ceil_div(outputs, kLanes), stride = (kPlanes * vectors + 1) * kLanes;
@@ -81,7 +88,7 @@ class WeightGradient {
               dy, sample, row * kStep, column * kStep, output, outputs, nullptr, grads + t * pitch,
               grad_plane);
         });
-        const Product shape = {count, depth, pitch, stride, nothing};
+        const Product shape = {count, depth, pitch, stride, lookahead};
         const auto multiply_rows = multiplier_for<true>(vectors);
         for (Index input = 0; input < p.inputs; input += kChannels) {
           const Index rows = std::min(kChannels, p.inputs - input);

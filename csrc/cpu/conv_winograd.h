@@ -41,6 +41,26 @@ struct Images {
   Index height, width, channels;
 };
 
+// A grid of tiles, each of which covers `side` pixels every `step` from an origin.
+struct Grid {
+  Index rows, columns, step, side, top, left;
+};
+
+// Has the pixels under `count` tiles fetched.
+void look_ahead(Lookahead& lookahead, const Images& images, const Grid& grid, Index first,
+                Index count) {
+  for (Index run; images.samples.data && count > 0; first += run, count -= run) {
+    const Index row = first / grid.columns, column = first % grid.columns;
+    run = std::min(count, grid.columns - column);
+    const Index top = row % grid.rows * grid.step + grid.top, left = column * grid.step + grid.left;
+    const Index from = std::max<Index>(left, 0), bottom = std::min(top + grid.side, images.height);
+    const Index pixels = std::min(left + (run - 1) * grid.step + grid.side, images.width) - from;
+    const T* image = images.samples.data + row / grid.rows * images.samples.stride;
+    for (Index y = std::max<Index>(top, 0); pixels > 0 && y < bottom; ++y)
+      lookahead.add(image + (y * images.width + from) * images.channels, pixels * images.channels);
+  }
+}
+
 // Maps the square at (top, left), which is zero outside the image, into planes `plane` apart.
 // Takes `count` channels from `first` on, times their `styles` [batch, channels] if there are any.
 template <int kIn, int kOut, void (*kMap)(const Vec*, Vec*)>

@@ -133,22 +133,6 @@ class TiledConv {
                                                     to, plane);
   }
 
-  // The pixels under `count` tiles, each of which covers `side` pixels every `step` from an origin.
-  void look_ahead(Lookahead& lookahead, Index first, Index count, Samples<T> images, Index height,
-                  Index width, Index channels, Index step, Index side, Index origin_y,
-                  Index origin_x) const {
-    for (Index run; images.data && count > 0; first += run, count -= run) {
-      const Tile tile = tile_at(first);
-      run = std::min(count, tile_columns - tile.column);
-      const Index top = tile.row * step + origin_y, left = tile.column * step + origin_x;
-      const Index from = std::max<Index>(left, 0);
-      const Index pixels = std::min(left + (run - 1) * step + side, width) - from;
-      const T* image = images.data + tile.sample * images.stride;
-      for (Index y = std::max<Index>(top, 0); pixels > 0 && y < std::min(top + side, height); ++y)
-        lookahead.add(image + (y * width + from) * channels, pixels * channels);
-    }
-  }
-
   // What the block writes, then what the next block reads.
   void plan_lookahead(Lookahead& lookahead, Index first, Index count, Index next_count) const {
     constexpr bool kUp = Scheme::kOverlaps;
@@ -156,11 +140,15 @@ class TiledConv {
     const Samples<T> y = {p.y, p.out_height * p.out_width * p.outputs};
     lookahead.clear();
     if (groups == 1)  // otherwise the same lines' neighbours belong to another thread
-      for (Samples<T> images : {p.residual, y})
-        look_ahead(lookahead, first, count, images, p.out_height, p.out_width, p.outputs, kSide,
-                   kSide, kUp ? -p.origin_y : 0, kUp ? -p.origin_x : 0);
-    look_ahead(lookahead, first + count, next_count, p.x, p.in_height, p.in_width, p.inputs,
-               Scheme::kInputStep, kReads, kUp ? 0 : p.origin_y, kUp ? 0 : p.origin_x);
+      for (Samples<T> samples : {p.residual, y})
+        look_ahead(lookahead, {samples, p.out_height, p.out_width, p.outputs},
+                   {tile_rows, tile_columns, kSide, kSide, kUp ? -p.origin_y : 0,
+                    kUp ? -p.origin_x : 0},
+                   first, count);
+    look_ahead(lookahead, {p.x, p.in_height, p.in_width, p.inputs},
+               {tile_rows, tile_columns, Scheme::kInputStep, kReads, kUp ? 0 : p.origin_y,
+                kUp ? 0 : p.origin_x},
+               first + count, next_count);
   }
 
   // One more than a tile's products fill, or all tiles' would fall in the same cache sets.

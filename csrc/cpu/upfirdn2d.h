@@ -35,6 +35,7 @@ class ChannelFilter {
                   Index depth) const {
     const Reach& row = rows[y];
     if (row.count == 0) return void(std::fill_n(to, p.out_width * depth, T(0)));
+    const Index new_rows = p.depth > 1 && y > 0 ? row.sample - rows[y - 1].sample : 0;
     for (const Run& run : runs) {
       const Sum sum = {p.taps + row.tap * p.taps_width + run.reach.tap, row.count, run.reach.count,
                        depth, output};
@@ -42,12 +43,21 @@ class ChannelFilter {
       T* out = to + run.first * depth;
       const Index in_step = p.down_x * depth, out_step = p.up_x * depth;
       const Index wide = depth - depth % (kTogether * kLanes);
-      for (Index i = 0; wide && i < run.pixels; ++i)
+      // The taps hop between rows, which the processor's own prefetcher does not follow.
+      const auto fetch_ahead = [&](Index first, Index pixels) INLINE_LAMBDA {
+        for (Index r = std::max<Index>(row.count - new_rows, 0); r < row.count; ++r)
+          for (Index at = first * in_step; at < (first + pixels) * in_step; at += kLine)
+            prefetch(x, r * p.in_width * depth + at + kAhead);
+      };
+      for (Index i = 0; wide && i < run.pixels; ++i) {
+        fetch_ahead(i, 1);
         for (Index c = 0; c < wide; c += kTogether * kLanes)
           add_up<kTogether>(sum, out + i * out_step + c, kLanes, x + i * in_step + c, kLanes,
                             kLanes);
+      }
       for (Index i = 0; wide < depth && i < run.pixels;) {
         const bool several = i + kTogether <= run.pixels;
+        if (several && !wide) fetch_ahead(i, kTogether);
         for (Index c = wide; c < depth; c += kLanes) {
           T* target = out + i * out_step + c;
           const T* source = x + i * in_step + c;
@@ -74,6 +84,7 @@ class ChannelFilter {
 
  private:
   static constexpr int kTogether = 4;
+  static constexpr Index kAhead = 64 * kLine;
 
   // Outputs `up` apart that use the same taps.
   struct Run {

@@ -1,5 +1,7 @@
 """StyleGAN2's modulated convolution, and the plain one that shares its kernels."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -30,6 +32,7 @@ from ganblot_fast.ops.upfirdn2d import (
 )
 
 DEMODULATION_EPSILON = 1e-8
+_FEWEST_PIXELS_ALONE = 128 * 128  # a smaller image is not worth calls of its own
 _IDENTITY = Activation.parse("linear", None, None, None)
 
 
@@ -180,22 +183,25 @@ def convolve_layer(
         y = _finish(kernels, _pointwise(x, weight, styles), scale, noise, bias, activation)
         return y.to(x.dtype).contiguous(memory_format=layout_of(x))
 
-    y = x
+    y, apply_weight = x, convolve
     if kernels is cpu_backend and weight.shape[2:] == (3, 3):
         y = relayout(kernels, x, torch.channels_last)  # once, for all steps and their gradients
-    if styles is not None:
+    if styles is not None and _is_cheaper_on_weights(kernels, x, weight):
+        factors = styles[:, None] if scale is None else styles[:, None] * scale[:, :, None]
+        apply_weight, scale = partial(_convolve_each, factors), None
+    elif styles is not None:
         y = (y * styles[:, :, None, None]).to(x.dtype)
     if up_blur is not None:
         # Filtering commutes with the convolution, which then never multiplies the inserted zeros.
         whole, rest = split_window(window, weight)
-        y = resample(kernels, convolve(kernels, y, weight, whole), up_blur, rest)
+        y = resample(kernels, apply_weight(kernels, y, weight, whole), up_blur, rest)
         if blur is not None and downsamples:
             y = resample(kernels, y, blur, Window(down=window.down))
     elif blur is not None:
         y = resample(kernels, y, blur, Window(padding=window.padding))
-        y = convolve(kernels, y, weight, Window(down=window.down))
+        y = apply_weight(kernels, y, weight, Window(down=window.down))
     else:
-        y = convolve(kernels, y, weight, window)
+        y = apply_weight(kernels, y, weight, window)
     y = _finish(kernels, y, scale, noise, bias, activation)
     return _with_plain_strides(kernels, relayout(kernels, y.to(x.dtype), layout_of(x)))
 
@@ -205,6 +211,33 @@ def _with_plain_strides(kernels: Backend | None, y: Tensor) -> Tensor:
     if kernels is cpu_backend and y.stride(1) == 1 and y.is_contiguous():
         return y.clone(memory_format=torch.contiguous_format)
     return y
+
+
+def _is_cheaper_on_weights(kernels: Backend | None, x: Tensor, weight: Tensor) -> bool:
+    """Whether each image dwarfs the weight, so that scaling a copy of that saves many passes.
+
+    The styles' gradient then comes out of the weight's, so this pays only if that is wanted anyway.
+    """
+    batch, _, height, width = x.shape
+    return (
+        kernels is cpu_backend
+        and needs_grad(weight)
+        and x.dtype == weight.dtype
+        and not torch.is_autocast_enabled("cpu")
+        and batch > 0
+        and height * width >= max(32 * weight.shape[0], _FEWEST_PIXELS_ALONE)
+    )
+
+
+def _convolve_each(
+    factors: Tensor, kernels: Backend | None, x: Tensor, weight: Tensor, window: Window
+) -> Tensor:
+    """Each sample with the weight times its own `factors` [N, O or 1, I]."""
+    weights = weight * factors[..., None, None]
+    if x.shape[0] == 1:
+        return convolve(kernels, x, weights.squeeze(0), window)
+    pairs = zip(x.split(1), weights.unbind(), strict=True)
+    return torch.cat([convolve(kernels, *pair, window) for pair in pairs])
 
 
 def _is_narrow_pointwise(

@@ -136,6 +136,18 @@ def test_gradient_kernels_on_each_schedule(cpu, sizes, stride):
         torch.set_num_threads(threads)
 
 
+@pytest.mark.parametrize(
+    ("batch", "up", "down", "demodulate"), [(1, 1, 1, True), (2, 2, 1, True), (3, 1, 2, False)]
+)
+def test_images_that_dwarf_the_weight(cpu, batch, up, down, demodulate):
+    settings = (None, up, down, [1] * 4, separable_filter(), demodulate, up == 1)
+    assert_same_derivatives(
+        lambda *tensors: ops.modulated_conv2d(*tensors, *settings),
+        lambda *tensors: oracles.modulated_conv2d(*tensors, *settings),
+        operands(batch, 3, 2, 130, 127),
+    )
+
+
 @pytest.mark.parametrize("layout", LAYOUTS[:2])
 def test_an_output_layer_of_few_filters(cpu, layout):
     x, weight, styles = operands(2, 19, 3, 5, 7, (1, 1))

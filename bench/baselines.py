@@ -127,6 +127,9 @@ class Eager:
         sizes = {min(size, styles) for size in (1, 2, 4, 8, 32)}
         return [{"batch": size} for size in sorted(sizes)]
 
+    def release_buffers(self) -> None:
+        """A baseline keeps none."""
+
     @torch.no_grad()
     def encode_styles(self, codes: Tensor) -> list[Tensor]:
         inputs, outputs, projections = self.modulation(codes)

@@ -5,6 +5,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
 
 
 class LinearOnOneDnn(torch.overrides.TorchFunctionMode):
@@ -14,5 +19,5 @@ class LinearOnOneDnn(torch.overrides.TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is F.linear and args[0].is_cpu and torch.backends.mkldnn.is_available():
-            return function(args[0].contiguous().to_mkldnn(), *args[1:], **kwargs or {}).to_dense()
+            return _linear(*args, **kwargs or {})
         return function(*args, **kwargs or {})

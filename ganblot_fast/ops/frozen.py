@@ -40,6 +40,9 @@ class Workspace(threading.local):
     def __init__(self) -> None:
         self._buffers: dict[Hashable, Tensor] = {}
 
+    def clear(self) -> None:
+        self._buffers.clear()
+
     def images(self, name: Hashable, shape: Sequence[int]) -> Tensor:
         """A channels-last fp32 tensor, which lasts until `name` is asked for again."""
         batch, channels, _, width = shape

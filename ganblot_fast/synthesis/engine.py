@@ -17,9 +17,9 @@ from ganblot_fast.synthesis.keys import layer_noise
 from ganblot_fast.synthesis.launches import Replayed
 from ganblot_fast.synthesis.modulation import Modulation, Styles
 
-# Features held at one level. Coarse levels then take many pairs at once, which spreads the cost of
-# their large weights, and fine levels take few, which keeps them in the cache.
-_BYTES_PER_THREAD = 8 << 20
+# Features held at one level, unless its weights are larger. Coarse levels then take many pairs at
+# once, which spreads the cost of their weights, and fine levels take few, which stay in the cache.
+_BYTES_PER_THREAD = 4 << 20
 _BYTES_ON_GPU = 512 << 20
 
 
@@ -42,7 +42,7 @@ class Engine:
     def __init__(self, synthesizer: Synthesizer, dtype: torch.dtype = torch.float32) -> None:
         self.config, self.dtype = synthesizer.config, dtype
         self.device = synthesizer.mapping.code_mean.device
-        memory = Workspace()
+        memory = self._memory = Workspace()
         self._modulation = Modulation(synthesizer)
         self._resampler = FrozenResampler(synthesizer.upsample.taps)
         self._encoder = [
@@ -63,6 +63,10 @@ class Engine:
         # With no reference cycle, dropping the engine frees its graph's memory at once.
         render = partial(Engine._render_flat, weakref.proxy(self))
         self._replayed = Replayed(render) if self.device.type == "cuda" else None
+
+    def release_buffers(self) -> None:
+        """Give back this thread's working memory, which is otherwise kept for the next mask."""
+        self._memory.clear()
 
     @torch.inference_mode()
     def encode_styles(self, codes: Tensor) -> Styles:
@@ -105,6 +109,7 @@ class Engine:
         """Take the pairs from `first` on through this level and all finer ones."""
         features, is_last = row.features[level], level + 1 == len(row.features)
         budget = _BYTES_PER_THREAD * torch.get_num_threads() if coarse.is_cpu else _BYTES_ON_GPU
+        budget = max(budget, 2 * self._layers[2 * level].weight.nbytes)
 
         def apply(layer: int, pairs: slice, x: Tensor, buffer: object, **extras: Tensor) -> Result:
             noise = layer_noise(row.keys[pairs], layer, *features.shape[2:])

@@ -107,6 +107,7 @@ class GanBlot:
         return StyleEncoder(self.engine.config).to(self.engine.device)
 
     def _codes(self, strips: Sequence[np.ndarray]) -> Tensor:
+        self.engine.release_buffers()  # CLIP and the decoder then share one peak
         return torch.cat(list(self.style_encoder.encode_strips(strips)))
 
 

@@ -18,7 +18,7 @@ class WeightGradient {
     const Index threads = thread_count();
     const Index groups = p.outputs >= 256 ? std::min(threads, panels) : 1;
     const Index parts = std::clamp<Index>(tiles / kFewestTiles, 1, threads / groups);
-    T* sums = scratch_for(Slot::shared_weights, parts * size);
+    T* sums = scratch_for(Slot::sums, parts * size);
     parallel(parts * groups, 1, [&](Index begin, Index end) {
       for (Index job = begin; job < end; ++job) {
         const Index part = job / groups, group = job % groups;

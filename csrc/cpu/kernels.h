@@ -89,7 +89,7 @@ Index thread_count();
 void parallel_for(Index count, Index grain, void (*body)(const void*, Index, Index), const void*);
 
 // This thread's reusable, 64-byte aligned memory. It lasts until the slot is asked for again.
-enum class Slot { shared_weights, weights, inputs, products, carries, count };
+enum class Slot { weights, inputs, products, carries, sums, count };
 void* scratch(Slot slot, std::size_t bytes);
 
 // Asks for huge pages under a large result. It is usually a fresh mapping, which takes longer to

@@ -35,7 +35,7 @@ class TiledConv {
   void run() const {
     T* weights = nullptr;
     if (shares_weights) {
-      weights = scratch_for(Slot::shared_weights, panels * panel_size);
+      weights = scratch_for(Slot::weights, panels * panel_size);
       parallel(panels * p.inputs, 128, [&](Index begin, Index end) {
         for (Index i = begin; i < end; ++i)
           transform_weights(i / p.inputs, i % p.inputs, weights + i / p.inputs * panel_size);

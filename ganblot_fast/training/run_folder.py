@@ -14,13 +14,16 @@ from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.training.samples import sample_sheet
 from ganblot_fast.training.settings import Settings
 
+FORMAT_VERSION = 1
 CHECKPOINT_FILE = "model.safetensors"
 SETTINGS_FILE = "settings.json"
 SAMPLES_FOLDER = "samples"
 
 
 def write_settings(folder: Path, settings: Settings, **sources: object) -> None:
-    text = json.dumps(sources | asdict(settings), indent=2, default=str)
+    text = json.dumps(
+        {"format": FORMAT_VERSION, **sources, **asdict(settings)}, indent=2, default=str
+    )
     (folder / SETTINGS_FILE).write_text(text + "\n")
 
 

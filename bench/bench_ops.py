@@ -4,9 +4,10 @@ from typing import Any
 
 import pytest
 import torch
-from op_cases import CASES, LAYOUTS
+from op_cases import CASES
 
 from ganblot_fast import backend
+from ganblot_fast.ops.gpu_table import LAYOUTS
 
 
 @pytest.mark.parametrize("contestant", ["ours", "eager"])

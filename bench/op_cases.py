@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganblot_fast import ops
+from ganblot_fast.ops.gpu_table import LAYOUTS
 
-LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
 FILTER = ops.setup_filter([1, 3, 3, 1])
 _GAIN = math.sqrt(2)
 _BINS = 256

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from op_cases import CASES, LAYOUTS, Case, kornia_histogram_loss
+from op_cases import CASES, Case, kornia_histogram_loss
 from torch import Tensor
 from workload import MALLOC
 
 from ganblot_fast.ops import cpu_backend
+from ganblot_fast.ops.gpu_table import LAYOUTS
 
 Run = Callable[[], list[Tensor]]
 

@@ -1,20 +1,15 @@
 """A convolution that resamples through a filter, in groups or not."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ganblot_fast.ops import dispatch
 from ganblot_fast.ops.checks import check_images, check_tensor, integer
 from ganblot_fast.ops.cpu_steps import flip_taps
-from ganblot_fast.ops.modulated_conv2d import convolve_layer, plan_resampling
+from ganblot_fast.ops.modulated_conv2d import convolve_directly, convolve_layer, plan_resampling
 from ganblot_fast.ops.primitives import Window
 from ganblot_fast.ops.tensors import layout_of
-from ganblot_fast.ops.upfirdn2d import (
-    Ints,
-    correlation_taps,
-    resample,
-)
+from ganblot_fast.ops.upfirdn2d import Ints, resample
 
 _WIDE_GROUP = 16  # channels from which a call for each group beats one direct convolution
 
@@ -52,9 +47,5 @@ def conv2d_resample(
         pairs = zip(x.chunk(groups, 1), w.chunk(groups), strict=True)
         y = torch.cat([convolve_layer(kernels, *pair, window, blur) for pair in pairs], 1)
     else:
-        before = correlation_taps(x, blur if up > 1 else None, True, up**2)
-        y = resample(kernels, x, before, window._replace(down=(1, 1)))
-        y = F.conv2d(y, w.to(x.dtype), groups=groups)
-        if blur is not None and down > 1:
-            y = resample(kernels, y, blur, Window(down=window.down))
+        y = convolve_directly(kernels, x, w, window, blur, groups)
     return y.to(x.dtype).contiguous(memory_format=layout_of(x))

@@ -1,6 +1,7 @@
 """The primitives on the CUDA C++ kernels, which run around torch's cuDNN convolution."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,17 +55,6 @@ def can_convolve(x: Tensor, weight: Tensor, window: Window, blur: Tensor | None)
     return True
 
 
-def convolve(
-    x: Tensor,
-    weight: Tensor,
-    window: Window,
-    blur: Tensor | None,
-    styles: Tensor | None,
-    epilogue: Epilogue,
-) -> Tensor:
-    return convolve_in_steps(_finish, x, weight, window, blur, styles, epilogue)
-
-
 def cell_moments(x: Tensor, weights: Tensor | None, cells: Cells) -> Tensor:
     rows, length = x.shape
     pieces = min(math.ceil(length / max(_PIECE, 4 * cells.number)), _MAX_PIECES)
@@ -100,6 +90,9 @@ def _finish(
         geometry = *window.up, *window.down, *window.padding[::2]
         _native.upfirdn2d(y, _dense(x.to(y.dtype), layout), _dense_fp32(taps), geometry, *operands)
     return y
+
+
+convolve = partial(convolve_in_steps, _finish)
 
 
 def _operands(epilogue: Epilogue, y: Tensor, layout: torch.memory_format) -> tuple[Any, ...]:

@@ -130,11 +130,23 @@ def reference(
 ) -> Tensor:
     """The convolution before demodulation: scale, upsample, correlate, downsample."""
     y = (x * styles[:, :, None, None]).to(x.dtype)
+    return convolve_directly(None, y, weight, window, blur)
+
+
+def convolve_directly(
+    kernels: Backend | None,
+    x: Tensor,
+    weight: Tensor,
+    window: Window,
+    blur: Tensor | None,
+    groups: int = 1,
+) -> Tensor:
+    """Upsample through `blur`, correlate by torch's convolution, downsample through `blur`."""
     taps = correlation_taps(x, blur if window.up != (1, 1) else None, True, window.up[0] ** 2)
-    y = resample(None, y, taps, window._replace(down=(1, 1)))
-    y = F.conv2d(y, weight.to(x.dtype))
+    y = resample(kernels, x, taps, window._replace(down=(1, 1)))
+    y = F.conv2d(y, weight.to(x.dtype), groups=groups)
     if blur is not None and window.down != (1, 1):
-        y = resample(None, y, blur, Window(down=window.down))
+        y = resample(kernels, y, blur, Window(down=window.down))
     return y
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ganblot_fast.ops import cpu_backend, dispatch
+from ganblot_fast.ops.cpu_steps import filter_energy
 from ganblot_fast.ops.modulated_conv2d import modulated_conv2d
 from ganblot_fast.ops.tensors import needs_grad
 
@@ -42,7 +43,8 @@ class PackedConv:
         checksum, pack = filters @ _coefficients(filters.shape[1]), self._pack
         if not (pack and pack.flip_weight == flip_weight and torch.equal(pack.checksum, checksum)):
             packed = cpu_backend.pack_weight(weight, flip=not flip_weight)
-            pack = self._pack = _Pack(checksum, flip_weight, packed, weight.square().sum((2, 3)))
+            energy = filter_energy(cpu_backend, weight)
+            pack = self._pack = _Pack(checksum, flip_weight, packed, energy)
         return pack
 
 

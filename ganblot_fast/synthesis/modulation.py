@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ganblot_fast.model.layers import ToGrey
 from ganblot_fast.model.synthesizer import Synthesizer
+from ganblot_fast.ops import dispatch
+from ganblot_fast.ops.cpu_steps import filter_energy
 from ganblot_fast.ops.modulated_conv2d import demodulation
 
 
@@ -34,9 +36,8 @@ class Modulation:
         )
         self._weight = torch.cat([affine.scaled_weight() for affine in affines]) * gains[:, None]
         self._bias = torch.cat([affine.bias for affine in affines]) * gains
-        self._energies = [
-            torch.linalg.vector_norm(conv.scaled_weight(), dim=(2, 3)).square_() for conv in convs
-        ]
+        weights = (conv.scaled_weight() for conv in convs)
+        self._energies = [filter_energy(dispatch.select(weight), weight) for weight in weights]
 
     @torch.inference_mode()
     def __call__(self, codes: Tensor) -> Styles:

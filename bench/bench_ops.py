@@ -18,8 +18,9 @@ from ganblot_fast.ops.gpu_table import LAYOUTS
 def test_forward(benchmark: Any, op: str, side: int, layout: str, contestant: str) -> None:
     torch.manual_seed(0)
     case = CASES[op](side, layout)
-    expected = case.eager(*case.inputs)
+    with backend("reference"):
+        expected = case.ours(*case.inputs)
     benchmark.group = f"{op} {side}² {layout}"
     with backend("cpu"):
         result = benchmark(getattr(case, contestant), *case.inputs)
-    assert (result - expected).norm() <= 1e-4 * expected.norm()
+    assert (result - expected).norm() <= 2e-5 * expected.norm()

@@ -77,7 +77,7 @@ def measure(case: Case, options: argparse.Namespace, kornia: bool) -> Iterator[d
         pairs = zip(runs[OURS](), runs["eager"](), strict=True)
         error = max(float((ours - eager).norm() / eager.norm()) for ours, eager in pairs)
         # Rounding flips signs at the activation's kink, which moves gradients further.
-        if not error <= (1e-4 if kind == "forward" else 2e-2):
+        if not error <= (2e-5 if kind == "forward" else 2e-2):
             sys.exit(f"the {kind} results differ by {error:.1e}, so they were not timed")
         for name in runs.keys() - {OURS, "eager"}:
             runs[name]()

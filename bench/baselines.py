@@ -17,7 +17,7 @@ from ganblot_fast.model.layers import RESAMPLE_TAPS, Weighted, pad_to_multiple
 from ganblot_fast.model.noise import layer_noise
 from ganblot_fast.model.pixels import to_grey
 from ganblot_fast.model.synthesizer import Synthesizer
-from ganblot_fast.synthesis.modulation import Modulation
+from ganblot_fast.synthesis.modulation import Modulation, Styles
 
 GAIN = math.sqrt(2)
 
@@ -134,21 +134,19 @@ class Eager:
         return 1  # its batches are of styles, in the size that suits it
 
     @torch.no_grad()
-    def encode_styles(self, codes: Tensor) -> list[Tensor]:
-        inputs, outputs, projections = self.modulation(codes)
-        table = (*projections, *inputs, *(GAIN * rows for rows in outputs))
-        return [rows.to(self.dtype)[:, :, None, None] for rows in table]
+    def encode_styles(self, codes: Tensor) -> Styles:
+        styles = self.modulation(codes)
+        styles = styles._replace(outputs=[GAIN * rows for rows in styles.outputs])
+        return Styles(*([rows.to(self.dtype)[..., None, None] for rows in part] for part in styles))
 
     @torch.no_grad()
-    def render(
-        self, mask: Tensor, styles: list[Tensor], keys: Tensor, quantise: bool = True
-    ) -> Tensor:
+    def render(self, mask: Tensor, styles: Styles, keys: Tensor, quantise: bool = True) -> Tensor:
         mask, keys = (x.to(self.device, non_blocking=True) for x in (mask, keys))
         mask = mask.view(mask.shape[-2:])
         padded = pad_to_multiple(mask.to(self.dtype), self.config.stride)
         features = self.encode(padded[None, None])
         sizes = [features[(layer + 1) // 2].shape[2:] for layer in range(2 * len(features) - 1)]
-        batches = []
+        tables, batches = (*styles.projections, *styles.inputs, *styles.outputs), []
         for start in range(0, len(keys), self.setting["batch"]):
             pairs = slice(start, start + self.setting["batch"])
             # Our noise kernel, which is faster than torch.randn and gives the same images.
@@ -156,7 +154,7 @@ class Eager:
             noise = [
                 layer_noise(own, layer, *size).to(self.dtype) for layer, size in enumerate(sizes)
             ]
-            batches.append([*features, *(rows[pairs].clone() for rows in styles), *noise])
+            batches.append([*features, *(rows[pairs].clone() for rows in tables), *noise])
         images = torch.cat(self.decode(batches)).float()[:, 0, : mask.shape[0], : mask.shape[1]]
         return to_grey(images) if quantise else images
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from imagecodecs import png_decode
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ganblot_fast.errors import InputError
@@ -59,18 +60,16 @@ def _check_size(width: int, height: int) -> None:
 def _from_file(path: Path) -> Pixels:
     if path.suffix.lower() in IMAGER_SUFFIXES:
         raise ValueError("an imager's own format: export it as TIFF, or move it away")
-    with path.open("rb") as file:  # The content decides, since files get renamed.
-        if file.read(2) in _TIFF_BYTE_ORDERS:
+    with path.open("rb") as file:
+        header = file.read(_PNG_BIT_DEPTH_OFFSET + 1)
+        if header.startswith(_TIFF_BYTE_ORDERS):  # The content decides, since files get renamed.
             return _from_tiff(path)
-    with Image.open(path, formats=("PNG", "JPEG", "BMP")) as image:
-        _check_size(*image.size)
-        if image.format == "PNG" and image.mode in ("RGB", "RGBA"):
-            data = path.read_bytes()
-            if data[_PNG_BIT_DEPTH_OFFSET] == 16:  # Pillow would drop the low byte.
-                from imagecodecs import png_decode
-
-                return _split_alpha(_upright(png_decode(data), _orientation(image)))
-        return _from_pillow(image)
+        with Image.open(file, formats=("PNG", "JPEG", "BMP")) as image:
+            _check_size(*image.size)
+            if image.format == "PNG" and image.mode in ("RGB", "RGBA") and header[-1] == 16:
+                values = png_decode(path.read_bytes())  # Pillow would drop the low byte.
+                return _split_alpha(_upright(values, _orientation(image)))
+            return _from_pillow(image)
 
 
 def _from_pillow(image: Image.Image) -> Pixels:

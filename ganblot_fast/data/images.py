@@ -2,11 +2,11 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from PIL import Image
@@ -29,6 +29,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 MAX_FILES = 200_000
 _MAX_LABEL = 32  # A mask whose values stay this low holds class numbers, not grey levels.
 _SOFTEST_EDGE = 11  # Pixels.
+_SECONDS_WORTH_A_THREAD = 0.001  # Quicker reads only queue for Python's lock.
 _log = logging.getLogger(__name__)
 
 
@@ -57,22 +58,27 @@ def find_images(path: str | Path) -> list[Path]:
     return sorted(images)
 
 
-def read_all(reader: Callable[[Source], Result], sources: Iterable[Source]) -> list[Result]:
-    """Read in a thread pool, in order. One error names every source that cannot be read."""
-    results, problems = [], []
+def read_all(reader: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result]:
+    """Read in order, and in threads where that pays. One error names every unreadable source."""
+
+    def attempt(source: Source) -> Result | InputError:
+        try:
+            return reader(source)
+        except InputError as error:
+            return error
+
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
-        for future in [pool.submit(reader, source) for source in sources]:
-            try:
-                results.append(future.result())
-            except InputError as error:
-                problems.append(str(error))
+        first = [pool.submit(attempt, source) for source in sources[:1]]
+        is_slow = wait(first, _SECONDS_WORTH_A_THREAD).not_done
+        rest = list((pool.map if is_slow else map)(attempt, sources[1:]))
+        outcomes = [future.result() for future in first] + rest
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the queue.
-    if problems:
+    if problems := [str(error) for error in outcomes if isinstance(error, InputError)]:
         count = f"{len(problems)} images cannot be used: " if len(problems) > 1 else ""
         raise InputError(count + "; ".join(problems))
-    return results
+    return cast(list[Result], outcomes)
 
 
 def read_grey(source: ImageSource) -> np.ndarray:
@@ -92,6 +98,10 @@ def read_mask(source: ImageSource) -> np.ndarray:
         return np.asarray(colour.any(axis=2))
     if index is not None and _border_value(index) == 0 and np.ptp(colour, axis=2).any():
         return index != 0
+    if colour.dtype.kind in "bu" and colour.shape[2] == 1 and pixels.opacity is None:
+        is_lit = colour[..., 0] > 0
+        if np.count_nonzero(is_lit) == np.count_nonzero(colour == colour.max()):
+            return ~is_lit if _border_value(is_lit) else is_lit  # Black and one other level.
     if colour.dtype.kind in "ui" and _holds_labels(colour):
         colour = colour > 0
     levels = eight_bit(colour).astype(np.float32)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from imagecodecs import PNG, png_encode
 from PIL import Image, PngImagePlugin
 
 SOURCE_TYPE = "trainedAlgorithmicMedia"
@@ -19,7 +20,7 @@ _XMP = (
     f' Iptc4xmpExt:DigitalSourceType="http://cv.iptc.org/newscodes/digitalsourcetype/{SOURCE_TYPE}"/>'
     "</rdf:RDF></x:xmpmeta>"
 )
-_RUN_LENGTHS = 3  # zlib's Z_RLE: on grainy images it is as small as the default, and much faster
+_HEADER_BYTES = 33  # a PNG's signature and its first chunk, which the label must follow
 
 
 def content_hash(values: np.ndarray) -> str:
@@ -43,7 +44,9 @@ def labelled_png(image: Image.Image | np.ndarray, details: Mapping[str, str]) ->
     for key, text in {"Description": _NOTICE, "Software": "ganblot-fast", **details}.items():
         # File names need not be valid Unicode.
         label.add_text(key, text.encode(errors="backslashreplace").decode())
-    picture = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    png = io.BytesIO()
-    picture.save(png, "PNG", pnginfo=label, compress_type=_RUN_LENGTHS)
-    return png.getvalue()
+    chunks = io.BytesIO()
+    for kind, data, _ in label.chunks:
+        PngImagePlugin.putchunk(chunks, kind, data)
+    # On grain, one filter and run lengths pack as tightly as any search, in a third of the time.
+    png = png_encode(np.ascontiguousarray(image), strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB)
+    return b"".join([png[:_HEADER_BYTES], chunks.getvalue(), png[_HEADER_BYTES:]])

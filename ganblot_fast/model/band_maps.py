@@ -14,15 +14,21 @@ from torch import Tensor
 from ganblot_fast import ops
 
 _TAPS = np.array([1, 6, 15, 20, 15, 6, 1], np.float32) / 64
+_NEIGHBOURS = ndimage.generate_binary_structure(2, 1)
 _LOG_RANGE = 0.4  # Strengths lie between 0.67 and 1.5.
 
 
 def band_strengths(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """fp32 [H, W]: a random strength on each band, and 0 elsewhere."""
-    labels, count = ndimage.label(mask)
+    # Labelling is slow and most rows are empty. One empty row is enough to keep bands apart.
+    rows = mask.any(axis=1)
+    rows[1:] |= rows[:-1]
+    labels, count = ndimage.label(mask[rows], _NEIGHBOURS)
     strengths = np.exp(rng.uniform(-_LOG_RANGE, _LOG_RANGE, count + 1), dtype=np.float32)
     strengths[0] = 0
-    return strengths[labels]
+    painted = np.zeros(mask.shape, np.float32)
+    painted[rows] = strengths.take(labels)
+    return painted
 
 
 def soften(strengths: Tensor) -> Tensor:

@@ -108,7 +108,7 @@ class GanBlot:
 
     def _blots(self, job: Job) -> Iterator[Blot]:
         renderer = self.renderer(job, Processes())
-        return chain.from_iterable(renderer.render(renderer.batches))
+        return chain.from_iterable(renderer.render(renderer.turns))
 
     def _codes(self, strips: Sequence[np.ndarray]) -> Tensor:
         self.engine.release_buffers()  # CLIP and the decoder then share one peak

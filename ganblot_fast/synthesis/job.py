@@ -1,5 +1,6 @@
 """A synthesis job, and the batches in which the engine takes it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -14,6 +15,7 @@ from ganblot_fast.synthesis.shelf import Shelf
 
 _BATCH_PAIRS = 128
 _BATCH_PIXELS = 1 << 26
+_TURN_PIXELS = 1 << 21
 
 
 class Row(NamedTuple):
@@ -24,6 +26,8 @@ class Row(NamedTuple):
 
 
 Batch: TypeAlias = list[Row]  # of one padded size, and with equally many styles
+# Prepared, rendered and saved in one go each, since a change of task empties the caches.
+Turn: TypeAlias = list[Batch]
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,20 @@ class Job:
     def has_strips(self) -> bool:
         return len(self.styles.shapes[0]) == 2
 
-    def batches(self, engine: Engine, processes: Processes) -> Iterator[Batch]:
+    def turns(self, engine: Engine, processes: Processes) -> Iterator[Turn]:
         """This process's share. It is the same on every run, so rounding is too."""
+        turn: Turn = []
+        sizes: list[int] = []
+        for batch in self._batches(engine, processes):
+            turn.append(batch)
+            sizes += (math.prod(self.masks.shapes[mask]) for mask, _ in pairs_in([batch]))
+            if len(sizes) >= _BATCH_PAIRS or sum(sizes) >= _TURN_PIXELS:
+                yield turn
+                turn, sizes = [], []
+        if turn:
+            yield turn
 
+    def _batches(self, engine: Engine, processes: Processes) -> Iterator[Batch]:
         def form(row: Row) -> tuple[int, int, int, int]:
             height, width = padded_shape(self.masks.shapes[row.mask], engine.config)
             return height * width, height, width, len(row.styles)
@@ -60,8 +75,8 @@ class Job:
             yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
-def pairs_in(batch: Batch) -> list[tuple[int, int]]:
-    return [(mask, style) for mask, styles in batch for style in styles]
+def pairs_in(turn: Turn) -> list[tuple[int, int]]:
+    return [(mask, style) for batch in turn for mask, styles in batch for style in styles]
 
 
 def _most_pairs(pixels: int) -> int:

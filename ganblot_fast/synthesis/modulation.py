@@ -20,6 +20,9 @@ class Styles(NamedTuple):
     outputs: list[Tensor]
     projections: list[Tensor]
 
+    def rows(self, start: int, stop: int) -> "Styles":
+        return Styles(*([table[start:stop] for table in tables] for tables in self))
+
 
 class Modulation:
     """A frozen copy of the mapping network, with every affine layer in one matrix."""

@@ -1,6 +1,7 @@
 """Feeds a job's batches to the engine."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from ganblot_fast.model.processes import Processes
 from ganblot_fast.synthesis.downloads import to_arrays
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.inputs import padded_shape
-from ganblot_fast.synthesis.job import Batch, Job, pairs_in
+from ganblot_fast.synthesis.job import Batch, Job, Turn, pairs_in
 from ganblot_fast.synthesis.keys import mask_rng, pair_keys
 from ganblot_fast.synthesis.modulation import Styles
 from ganblot_fast.synthesis.shelf import Shelf
@@ -27,7 +28,7 @@ class Blot(NamedTuple):
 
 
 class Renderer:
-    """One process's `batches` of a job. Rendering only some of them gives those the same pixels."""
+    """One process's `turns` of a job. Rendering only some of them gives those the same pixels."""
 
     def __init__(
         self,
@@ -37,41 +38,50 @@ class Renderer:
         processes: Processes,
     ) -> None:
         self._engine, self._encode_strips, self._job = engine, encode_strips, job
-        self.batches = list(job.batches(engine, processes))
-        used = (style for batch in self.batches for row in batch for style in row.styles)
+        self.turns = list(job.turns(engine, processes))
+        used = (style for turn in self.turns for _, style in pairs_in(turn))
         self._in_order_of_use = list(dict.fromkeys(used))
         self._places = {style: place for place, style in enumerate(self._in_order_of_use)}
         self._codes = Shelf()
         self._code_numbers: dict[int, int] = {}
         self._latest: tuple[list[int], Styles] | None = None
 
-    def render(self, batches: Sequence[Batch]) -> Iterator[list[Blot]]:
+    def render(self, turns: Sequence[Turn]) -> Iterator[list[Blot]]:
         shapes = self._job.masks.shapes
-        for batch, images in zip(batches, to_arrays(map(self._launch, batches)), strict=True):
+        images = chain.from_iterable(to_arrays(chain.from_iterable(map(self._launch, turns))))
+        for turn in turns:
             yield [
-                Blot(mask, style, image[: shapes[mask][0], : shapes[mask][1]].copy())
-                for (mask, style), image in zip(pairs_in(batch), images, strict=True)
+                Blot(mask, style, next(images)[: shapes[mask][0], : shapes[mask][1]].copy())
+                for mask, style in pairs_in(turn)
             ]
 
-    def _launch(self, batch: Batch) -> Tensor:
-        job, engine = self._job, self._engine
-        size = padded_shape(job.masks.shapes[batch[0].mask], engine.config)
-        masks, keys = np.zeros((len(batch), *size), np.float32), []
-        for padded, (mask, styles) in zip(masks, batch, strict=True):
-            height, width = job.masks.shapes[mask]
-            padded[:height, :width] = band_strengths(
-                job.masks[mask], mask_rng(job.seed, job.masks.hashes[mask])
-            )
-            hashes = [job.styles.hashes[style] for style in styles]
-            keys.append(pair_keys(job.seed, job.masks.hashes[mask], hashes))
-        used = [style for row in batch for style in row.styles]
+    def _launch(self, turn: Turn) -> list[Tensor]:
+        engine, used = self._engine, [style for _, style in pairs_in(turn)]
         # The caller's autocast would change the images.
         with torch.autocast(engine.device.type, enabled=False):
             if self._latest is None or self._latest[0] != used:
                 codes = np.stack([self._code(style) for style in used])
                 self._latest = used, engine.encode_styles(torch.from_numpy(codes))
-            maps = soften(torch.from_numpy(masks).to(engine.device, non_blocking=True)[:, None])
-            return engine.render(maps[:, 0], self._latest[1], torch.cat(keys))
+            maps, keys = [self._maps(batch) for batch in turn], list(map(self._keys, turn))
+            spans = pairwise(accumulate(map(len, keys), initial=0))
+            styles = [self._latest[1].rows(*span) for span in spans]
+            return list(map(engine.render, maps, styles, keys))
+
+    def _maps(self, batch: Batch) -> Tensor:
+        job, engine = self._job, self._engine
+        size = padded_shape(job.masks.shapes[batch[0].mask], engine.config)
+        strengths = np.zeros((len(batch), 1, *size), np.float32)
+        for padded, (mask, _) in zip(strengths[:, 0], batch, strict=True):
+            height, width = job.masks.shapes[mask]
+            rng = mask_rng(job.seed, job.masks.hashes[mask])
+            padded[:height, :width] = band_strengths(job.masks[mask], rng)
+        return soften(torch.from_numpy(strengths).to(engine.device, non_blocking=True))[:, 0]
+
+    def _keys(self, batch: Batch) -> Tensor:
+        seed, masks, styles = self._job.seed, self._job.masks.hashes, self._job.styles.hashes
+        return torch.cat(
+            [pair_keys(seed, masks[row.mask], [styles[n] for n in row.styles]) for row in batch]
+        )
 
     def _code(self, style: int) -> np.ndarray:
         """CLIP runs on first need, and in fixed groups so that a resumed job rounds alike."""

@@ -25,7 +25,6 @@ from ganblot_fast.synthesis.sample_sheet import SampleSheet
 
 _MANIFEST, _SHEET = "manifest.csv", "sheet.png"
 _METADATA = "metadata.jsonl"  # Hugging Face's `imagefolder` takes its samples from this file
-_TURN_PIXELS = 2 << 20  # encoded in one go, since each change of task costs the threads time
 _GPU_BACKLOG = 2  # turns waiting to be encoded
 
 
@@ -61,28 +60,16 @@ def _write_images(
 
     renderer = model.renderer(dataset.job, processes)
     unfinished = [
-        batch
-        for batch in renderer.batches
-        if not all(map(output.has, starmap(dataset.file_name, pairs_in(batch))))
+        turn
+        for turn in renderer.turns
+        if not all(map(output.has, starmap(dataset.file_name, pairs_in(turn))))
     ]
     # On a CPU, encoding takes turns with the engine: a core taken from its threads stalls them all.
     backlog = 0 if model.engine.device.type == "cpu" else _GPU_BACKLOG
-    total = sum(len(row.styles) for batch in unfinished for row in batch)
-    saved = _in_threads(save, _turns(renderer.render(unfinished)), backlog)
+    total = sum(len(pairs_in(turn)) for turn in unfinished)
+    saved = _in_threads(save, renderer.render(unfinished), backlog)
     name = "Images" if processes.count == 1 else f"Images (1 of {processes.count})"
     return tracked(saved, name, total, processes.rank == 0)
-
-
-def _turns(batches: Iterable[list[Blot]]) -> Iterator[list[Blot]]:
-    turn: list[Blot] = []
-    pixels = 0
-    for blots in batches:
-        turn += blots
-        pixels += sum(blot.image.size for blot in blots)
-        if pixels >= _TURN_PIXELS:
-            yield turn
-            turn, pixels = [], 0
-    yield turn
 
 
 def _in_threads(

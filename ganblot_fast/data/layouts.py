@@ -82,14 +82,17 @@ def _draw_row(
     loads = np.exp(rng.normal(0, rng.uniform(0.08, 0.3), len(centres))).clip(0.55, 1.45)
     waist = rng.uniform(0.25, 0.5) if rng.random() < 0.25 else 0.0
     squareness, sag = rng.uniform(2.5, 6), rng.normal(0, 0.9)
-    y = np.arange(mask.shape[0])[:, None]
-    for centre, load in zip(centres[present], loads[present], strict=True):
-        half_width = band_width / 2 * load**0.2
-        x = np.arange(
-            max(0, int(centre - half_width)), min(len(line), int(centre + half_width) + 1)
-        )
-        along = ((x - centre) / half_width).clip(-1, 1)
-        outline = np.sqrt(1 - np.abs(along) ** squareness) * (1 - waist * np.exp(-5 * along**2))
-        outline *= 1 + rng.normal(0, 0.1) * along
-        middle = line[x] + rng.normal(0, 0.6) + sag * along**2 + rng.normal(0, 0.5) * along
-        mask[:, x] |= np.abs(y - middle) < max(thickness * load, 3) / 2 * outline
+    centres, loads = centres[present], loads[present]
+    wedge, shift, tilt = rng.normal(0, (0.1, 0.6, 0.5), (len(centres), 3)).T
+    # Bands never overlap, so each column belongs to the nearest.
+    x = np.arange(len(line))
+    band = np.searchsorted((centres[1:] + centres[:-1]) / 2, x)
+    along = ((x - centres[band]) / (band_width / 2 * loads**0.2)[band]).clip(-1, 1)
+    outline = np.sqrt(1 - np.abs(along) ** squareness) * (1 - waist * np.exp(-5 * along**2))
+    outline *= 1 + wedge[band] * along
+    middle = line + shift[band] + sag * along**2 + tilt[band] * along
+    reach = np.maximum(thickness * loads, 3)[band] / 2 * outline
+    y = np.arange(
+        max(0, int((middle - reach).min())), min(len(mask), int((middle + reach).max()) + 1)
+    )
+    mask[y] |= np.abs(y[:, None] - middle) < reach

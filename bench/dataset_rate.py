@@ -18,6 +18,7 @@ from ganblot_fast.data.images import read_grey
 from ganblot_fast.data.layouts import Layouts
 from ganblot_fast.data.provenance import labelled_png
 from ganblot_fast.synthesis.dataset import Request
+from ganblot_fast.synthesis.teams import in_teams
 from ganblot_fast.synthesis.writer import write_dataset
 
 
@@ -35,6 +36,9 @@ def measure(model: GanBlot, request: Request, scratch: Path, rounds: int) -> dic
         for call in spy.call_args_list:
             model.engine.render(*call.args)
 
+    def engine_in_teams() -> None:
+        list(in_teams(lambda call: model.engine.render(*call.args), spy.call_args_list))
+
     def encode_share(first: int) -> None:
         for image, label in labelled[first::threads]:
             labelled_png(image, label)
@@ -46,6 +50,7 @@ def measure(model: GanBlot, request: Request, scratch: Path, rounds: int) -> dic
     folders = (scratch / f"round{number}" for number in range(rounds))
     parts = {
         "engine": engine,
+        "teams": engine_in_teams,
         "png": encode,
         "files": lambda: write_dataset(model, request, next(folders)),
     }
@@ -86,9 +91,10 @@ def main() -> None:
             mask = next(Layouts(height, width).draw(1, number))
             Image.fromarray(mask * np.uint8(255)).save(masks / f"{number}.png")
         ms = measure(model, Request(masks, count=options.count), Path(scratch), options.rounds)
-    bound = ms["engine"] + ms["png"]
+    engine = min(ms["engine"], ms["teams"])
+    bound = engine + ms["png"]
     print(
-        f"engine {ms['engine']:.3f} + PNG {ms['png']:.3f} ms an image allow {1e3 / bound:.0f} "
+        f"engine {engine:.3f} + PNG {ms['png']:.3f} ms an image allow {1e3 / bound:.0f} "
         f"images/s. Files to files: {1e3 / ms['files']:.0f} images/s, {bound / ms['files']:.0%}"
     )
     if options.json:

@@ -29,6 +29,13 @@ class Pixels:
     palette_index: np.ndarray | None = None  # [H,W]
 
 
+class _TooLargeError(ValueError):
+    pass
+
+
+_NO_PIXELS = Pixels(np.empty((0, 0, 1)))
+
+
 def decode(source: Any) -> Pixels:
     if not isinstance(source, str | Path | Image.Image):
         return _from_array(source)
@@ -45,6 +52,16 @@ def decode(source: Any) -> Pixels:
         raise InputError(f"{describe(source)}: cannot be read ({cause})") from error
 
 
+def check_header(path: Path) -> None:
+    """Refuses an image that is too large, from its header. Other faults are left to `decode`."""
+    try:
+        _from_file(path, header_only=True)
+    except (_TooLargeError, Image.DecompressionBombError):
+        decode(path)  # which stops at the same place, with the full message
+    except Exception:
+        pass
+
+
 def describe(source: Any) -> str:
     """What an error message calls this source."""
     if isinstance(source, str | Path):
@@ -54,18 +71,20 @@ def describe(source: Any) -> str:
 
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise ValueError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels")
+        raise _TooLargeError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def _from_file(path: Path) -> Pixels:
+def _from_file(path: Path, header_only: bool = False) -> Pixels:
     if path.suffix.lower() in IMAGER_SUFFIXES:
         raise ValueError("an imager's own format: export it as TIFF, or move it away")
     with path.open("rb") as file:
         header = file.read(_PNG_BIT_DEPTH_OFFSET + 1)
         if header.startswith(_TIFF_BYTE_ORDERS):  # The content decides, since files get renamed.
-            return _from_tiff(path)
+            return _from_tiff(path, header_only)
         with Image.open(file, formats=("PNG", "JPEG", "BMP")) as image:
             _check_size(*image.size)
+            if header_only:
+                return _NO_PIXELS
             if image.format == "PNG" and image.mode in ("RGB", "RGBA") and header[-1] == 16:
                 values = png_decode(path.read_bytes())  # Pillow would drop the low byte.
                 return _split_alpha(_upright(values, _orientation(image)))
@@ -83,7 +102,7 @@ def _from_pillow(image: Image.Image) -> Pixels:
     return _split_alpha(_upright(np.asarray(image), orientation), index)
 
 
-def _from_tiff(path: Path) -> Pixels:
+def _from_tiff(path: Path, header_only: bool) -> Pixels:
     import tifffile
     from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
@@ -94,6 +113,8 @@ def _from_tiff(path: Path) -> Pixels:
         if page is None:
             raise ValueError("the TIFF is truncated or holds no image")
         _check_size(page.imagewidth, page.imagelength * page.imagedepth)
+        if header_only:
+            return _NO_PIXELS
         if max(map(add, page.dataoffsets, page.databytecounts)) > tiff.filehandle.size:
             raise ValueError("the TIFF is truncated")
         if page.photometric in (PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB):

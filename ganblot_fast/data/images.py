@@ -4,15 +4,15 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from ganblot_fast.data.decoding import IMAGER_SUFFIXES, decode, describe
+from ganblot_fast.data.decoding import IMAGER_SUFFIXES, check_header, decode, describe
 from ganblot_fast.data.levels import colour_to_grey, eight_bit
 from ganblot_fast.errors import InputError
 
@@ -29,6 +29,8 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 MAX_FILES = 200_000
 _MAX_LABEL = 32  # A mask whose values stay this low holds class numbers, not grey levels.
 _SOFTEST_EDGE = 11  # Pixels.
+_QUICKLY_READ_BYTES = 32 << 20
+_HELD = 64
 _SECONDS_WORTH_A_THREAD = 0.001  # Quicker reads only queue for Python's lock.
 _log = logging.getLogger(__name__)
 
@@ -55,11 +57,19 @@ def find_images(path: str | Path) -> list[Path]:
     images += [file for file in unread if file.with_suffix("") not in exported]
     if not images:
         raise InputError(f"{path}: no PNG, JPEG, BMP or TIFF image in this folder")
-    return sorted(images)
+    images.sort()
+    # A limit is refused at once. In a small folder, reading names the other bad files too.
+    if sum(map(os.path.getsize, filter(os.path.isfile, images))) > _QUICKLY_READ_BYTES:
+        read_all(check_header, images)
+    return images
 
 
 def read_all(reader: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result]:
-    """Read in order, and in threads where that pays. One error names every unreadable source."""
+    return list(read_each(reader, sources))
+
+
+def read_each(reader: Callable[[Source], Result], sources: Sequence[Source]) -> Iterator[Result]:
+    """In order, a few at a time. Ends in one error that names every source that cannot be read."""
 
     def attempt(source: Source) -> Result | InputError:
         try:
@@ -67,18 +77,23 @@ def read_all(reader: Callable[[Source], Result], sources: Sequence[Source]) -> l
         except InputError as error:
             return error
 
+    problems = []
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
-        first = [pool.submit(attempt, source) for source in sources[:1]]
-        is_slow = wait(first, _SECONDS_WORTH_A_THREAD).not_done
-        rest = list((pool.map if is_slow else map)(attempt, sources[1:]))
-        outcomes = [future.result() for future in first] + rest
+        for start in range(0, len(sources), _HELD):
+            first, rest = pool.submit(attempt, sources[start]), sources[start + 1 : start + _HELD]
+            is_slow = wait([first], _SECONDS_WORTH_A_THREAD).not_done
+            others = (pool.map if is_slow else map)(attempt, rest)
+            for outcome in chain([first.result()], others):
+                if isinstance(outcome, InputError):
+                    problems.append(str(outcome))
+                else:
+                    yield outcome
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the queue.
-    if problems := [str(error) for error in outcomes if isinstance(error, InputError)]:
+    if problems:
         count = f"{len(problems)} images cannot be used: " if len(problems) > 1 else ""
         raise InputError(count + "; ".join(problems))
-    return cast(list[Result], outcomes)
 
 
 def read_grey(source: ImageSource) -> np.ndarray:

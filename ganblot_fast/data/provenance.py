@@ -3,6 +3,8 @@
 import hashlib
 import io
 from collections.abc import Mapping
+from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ SOURCE_TYPE = "trainedAlgorithmicMedia"
 _NOTICE = (
     "Synthetic Western blot made by GAN-Blot as forensic test material. Not experimental data."
 )
+_XMP_KEY = "XML:com.adobe.xmp"
 _XMP = (
     '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
     '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
@@ -39,14 +42,16 @@ def save_labelled(
 
 def labelled_png(image: Image.Image | np.ndarray, details: Mapping[str, str]) -> bytes:
     """A PNG with the IPTC digital source type, a notice, and `details` as text chunks."""
-    label = PngImagePlugin.PngInfo()
-    label.add_itxt("XML:com.adobe.xmp", _XMP)
-    for key, text in {"Description": _NOTICE, "Software": "ganblot-fast", **details}.items():
-        # File names need not be valid Unicode.
-        label.add_text(key, text.encode(errors="backslashreplace").decode())
-    chunks = io.BytesIO()
-    for kind, data, _ in label.chunks:
-        PngImagePlugin.putchunk(chunks, kind, data)
+    texts = {_XMP_KEY: _XMP, "Description": _NOTICE, "Software": "ganblot-fast", **details}
     # On grain, one filter and run lengths pack as tightly as any search, in a third of the time.
     png = png_encode(np.ascontiguousarray(image), strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB)
-    return b"".join([png[:_HEADER_BYTES], chunks.getvalue(), png[_HEADER_BYTES:]])
+    return b"".join([png[:_HEADER_BYTES], *starmap(_chunk, texts.items()), png[_HEADER_BYTES:]])
+
+
+@lru_cache(maxsize=1024)
+def _chunk(key: str, text: str) -> bytes:
+    info, chunk = PngImagePlugin.PngInfo(), io.BytesIO()
+    add = info.add_itxt if key == _XMP_KEY else info.add_text
+    add(key, text.encode(errors="backslashreplace").decode())  # File names may not be Unicode.
+    PngImagePlugin.putchunk(chunk, *info.chunks[0][:2])
+    return chunk.getvalue()

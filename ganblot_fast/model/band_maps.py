@@ -21,7 +21,7 @@ _LOG_RANGE = 0.4  # Strengths lie between 0.67 and 1.5.
 def band_strengths(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """fp32 [H, W]: a random strength on each band, and 0 elsewhere."""
     # Labelling is slow and most rows are empty. One empty row is enough to keep bands apart.
-    rows = mask.any(axis=1)
+    rows = np.asarray(mask.any(axis=1))
     rows[1:] |= rows[:-1]
     labels, count = ndimage.label(mask[rows], _NEIGHBOURS)
     strengths = np.exp(rng.uniform(-_LOG_RANGE, _LOG_RANGE, count + 1), dtype=np.float32)

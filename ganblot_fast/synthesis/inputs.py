@@ -1,6 +1,6 @@
 """Decode any number of masks and styles, holding few at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,13 @@ from PIL import Image
 from torch import Tensor
 
 from ganblot_fast.data.decoding import describe
-from ganblot_fast.data.images import ImageSource, find_images, read_all, read_mask
+from ganblot_fast.data.images import ImageSource, find_images, read_each, read_mask
 from ganblot_fast.data.strips import read_style
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.config import Config
 from ganblot_fast.ops.noise import MAX_SIDE
 
 _MAX_FEATURES = 1 << 29  # values in the finest layer: 2 GiB
-_HELD = 64
 
 
 def listed(name: str, images: Any) -> list[ImageSource]:
@@ -57,22 +56,8 @@ def read_masks(sources: Sequence[ImageSource], config: Config) -> Iterator[np.nd
         check_mask_size(describe(source), mask.shape, config)
         return mask
 
-    return _read_each(read, sources)
+    return read_each(read, sources)
 
 
 def read_styles(sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:
-    return _read_each(read_style, sources)
-
-
-def _read_each(
-    reader: Callable[[ImageSource], np.ndarray], sources: Sequence[ImageSource]
-) -> Iterator[np.ndarray]:
-    """Ends in one error that names every source that cannot be read."""
-    problems = []
-    for start in range(0, len(sources), _HELD):
-        try:
-            yield from read_all(reader, sources[start : start + _HELD])
-        except InputError as error:
-            problems.append(str(error))
-    if problems:
-        raise InputError("; ".join(problems))
+    return read_each(read_style, sources)

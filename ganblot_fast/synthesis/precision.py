@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ganblot_fast.data.layouts import draw_layouts
+from ganblot_fast.model.band_maps import band_strengths, soften
 from ganblot_fast.model.graphs import CALLS_BEFORE_CAPTURE
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.ops.dispatch import backend
@@ -40,9 +41,11 @@ def checked_engine(synthesizer: Synthesizer, codes: Tensor, device: torch.device
 def _probe(engine: Engine, codes: Tensor) -> Tensor:
     codes = codes.repeat(_MASKS, 1)
     styles, names = engine.encode_styles(codes), list(map(str, range(len(codes))))
-    masks = torch.tensor(np.stack(draw_layouts(_PROBES * _MASKS, 64, 64)))
+    layouts, rng = draw_layouts(_PROBES * _MASKS, 64, 64), np.random.default_rng(0)
+    strengths = np.stack([band_strengths(mask, rng)[None] for mask in layouts])
+    masks = soften(torch.tensor(strengths, device=engine.device))
     images = [
         engine.render(batch, styles, pair_keys(seed, "", names))
-        for seed, batch in enumerate(masks.split(_MASKS))
+        for seed, batch in enumerate(masks[:, 0].split(_MASKS))
     ]
     return torch.stack(images).cpu().int()

@@ -1,7 +1,7 @@
 """Feeds a job's batches to the engine."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -55,17 +55,29 @@ class Renderer:
                 for mask, style in pairs_in(turn)
             ]
 
+    def with_codes(self, turn: Turn) -> Turn:
+        """Runs CLIP for the turn's styles. Any thread may then render it."""
+        # CLIP takes fixed groups, so that a resumed job rounds alike.
+        for _, style in pairs_in(turn) if self._job.has_strips else ():
+            if style not in self._code_numbers:
+                first = self._places[style] // _STRIPS_AT_ONCE * _STRIPS_AT_ONCE
+                group = self._in_order_of_use[first : first + _STRIPS_AT_ONCE]
+                codes = self._encode_strips([self._job.styles[member] for member in group])
+                for member, code in zip(group, codes.cpu().numpy(), strict=True):
+                    self._code_numbers[member] = self._codes.append(code)
+        return turn
+
     def _launch(self, turn: Turn) -> list[Tensor]:
-        engine, used = self._engine, [style for _, style in pairs_in(turn)]
+        engine, latest = self._engine, self._latest
         # The caller's autocast would change the images.
         with torch.autocast(engine.device.type, enabled=False):
-            if self._latest is None or self._latest[0] != used:
+            used = [style for _, style in pairs_in(self.with_codes(turn))]
+            if latest is None or latest[0] != used:
                 codes = np.stack([self._code(style) for style in used])
-                self._latest = used, engine.encode_styles(torch.from_numpy(codes))
-            maps, keys = [self._maps(batch) for batch in turn], list(map(self._keys, turn))
+                latest = self._latest = used, engine.encode_styles(torch.from_numpy(codes))
+            maps, keys = list(map(self._maps, turn)), list(map(self._keys, turn))
             spans = pairwise(accumulate(map(len, keys), initial=0))
-            styles = [self._latest[1].rows(*span) for span in spans]
-            return list(map(engine.render, maps, styles, keys))
+            return list(map(engine.render, maps, starmap(latest[1].rows, spans), keys))
 
     def _maps(self, batch: Batch) -> Tensor:
         job, engine = self._job, self._engine
@@ -84,13 +96,5 @@ class Renderer:
         )
 
     def _code(self, style: int) -> np.ndarray:
-        """CLIP runs on first need, and in fixed groups so that a resumed job rounds alike."""
-        if not self._job.has_strips:
-            return self._job.styles[style]
-        if style not in self._code_numbers:
-            first = self._places[style] // _STRIPS_AT_ONCE * _STRIPS_AT_ONCE
-            group = self._in_order_of_use[first : first + _STRIPS_AT_ONCE]
-            codes = self._encode_strips([self._job.styles[member] for member in group])
-            for member, code in zip(group, codes.cpu().numpy(), strict=True):
-                self._code_numbers[member] = self._codes.append(code)
-        return self._codes[self._code_numbers[style]]
+        job = self._job
+        return self._codes[self._code_numbers[style]] if job.has_strips else job.styles[style]

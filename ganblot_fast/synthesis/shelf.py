@@ -1,6 +1,7 @@
 """Decoded inputs wait in a temporary file, so that their number does not set the memory."""
 
 import math
+import threading
 import weakref
 from collections.abc import Iterable
 from tempfile import SpooledTemporaryFile, gettempdir
@@ -21,6 +22,7 @@ class Shelf:
         self.hashes: list[str] = []
         self._offsets = [0]
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
         for array in arrays:
             self.append(array)
@@ -30,8 +32,9 @@ class Shelf:
 
     def __getitem__(self, number: int) -> np.ndarray:
         shape, (start, stop) = self.shapes[number], self._offsets[number : number + 2]
-        self._file.seek(start)
-        stored = np.frombuffer(self._file.read(stop - start), np.uint8)
+        with self._lock:
+            self._file.seek(start)
+            stored = np.frombuffer(self._file.read(stop - start), np.uint8)
         is_packed = self._dtype.kind == "b"
         values = np.unpackbits(stored, count=math.prod(shape)) if is_packed else stored
         return values.view(self._dtype).reshape(shape)
@@ -40,9 +43,10 @@ class Shelf:
         """Returns its number."""
         data = (np.packbits(array) if array.dtype == bool else array).tobytes()
         try:
-            self._file.seek(self._offsets[-1])
-            self._offsets.append(self._offsets[-1] + self._file.write(data))
-            self._file.flush()
+            with self._lock:
+                self._file.seek(self._offsets[-1])
+                self._offsets.append(self._offsets[-1] + self._file.write(data))
+                self._file.flush()
         except OSError as error:
             raise InputError(
                 f"{gettempdir()}: cannot hold the decoded inputs ({error.strerror}); "

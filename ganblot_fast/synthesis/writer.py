@@ -1,11 +1,12 @@
 """Write the images, tables and sheet that a data set's folder still lacks."""
 
 import json
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import starmap
+from itertools import chain, starmap
 from pathlib import Path
 
 import torch
@@ -17,14 +18,17 @@ from ganblot_fast.errors import InputError
 from ganblot_fast.model.processes import Processes
 from ganblot_fast.progress import tracked
 from ganblot_fast.synthesis.dataset import Dataset, Request
+from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.ganblot import GanBlot
-from ganblot_fast.synthesis.job import pairs_in
+from ganblot_fast.synthesis.job import Job, Turn, pairs_in
 from ganblot_fast.synthesis.output import Output
 from ganblot_fast.synthesis.renderer import Blot
 from ganblot_fast.synthesis.sample_sheet import SampleSheet
+from ganblot_fast.synthesis.teams import TEAMS, in_teams
 
 _MANIFEST, _SHEET = "manifest.csv", "sheet.png"
 _METADATA = "metadata.jsonl"  # Hugging Face's `imagefolder` takes its samples from this file
+_FEWEST_TURNS_FOR_TEAMS = 6  # since one team may be left with the last
 _GPU_BACKLOG = 2  # turns waiting to be encoded
 
 
@@ -67,9 +71,28 @@ def _write_images(
     # On a CPU, encoding takes turns with the engine: a core taken from its threads stalls them all.
     backlog = 0 if model.engine.device.type == "cpu" else _GPU_BACKLOG
     total = sum(len(pairs_in(turn)) for turn in unfinished)
-    saved = _in_threads(save, renderer.render(unfinished), backlog)
+
+    def write(*turns: Turn) -> Iterator[Blot]:
+        return _in_threads(save, renderer.render(turns), backlog)
+
+    saved: Iterator[Blot]
+    if _suits_teams(model.engine, dataset.job, len(renderer.turns)):
+        with_codes = map(renderer.with_codes, unfinished)
+        saved = chain.from_iterable(in_teams(lambda turn: list(write(turn)), with_codes))
+    else:
+        saved = write(*unfinished)
     name = "Images" if processes.count == 1 else f"Images (1 of {processes.count})"
     return tracked(saved, name, total, processes.rank == 0)
+
+
+def _suits_teams(engine: Engine, job: Job, turns: int) -> bool:
+    """Many small masks: they spend the most time in Python, and their buffers are small."""
+    return (
+        engine.device.type == "cpu"
+        and torch.get_num_threads() % TEAMS == 0
+        and turns >= _FEWEST_TURNS_FOR_TEAMS
+        and engine.masks_at_once(max(map(math.prod, job.masks.shapes))) >= TEAMS
+    )
 
 
 def _in_threads(

@@ -203,6 +203,39 @@ def test_pixel_limit(tmp_path, monkeypatch, name):
         read_grey(tmp_path / name)
 
 
+def test_a_large_folder_is_refused_for_its_limit_before_any_decoding(tmp_path, monkeypatch):
+    for name in ("big.png", "big.tif"):
+        Image.fromarray(GREY).save(tmp_path / name)
+    Image.fromarray(GREY[:5, :5]).save(tmp_path / "small.png")
+    (tmp_path / "text.jpg").write_text("hello")
+    monkeypatch.setattr(images, "_QUICKLY_READ_BYTES", 100)
+    monkeypatch.setattr(decoding, "_split_alpha", lambda *_: pytest.fail("decoded"))
+    assert len(find_images(tmp_path)) == 4
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 100)
+    with pytest.raises(InputError, match=r"^2 images .*big.png.*limit.*big.tif.*limit"):
+        find_images(tmp_path)
+
+
+@pytest.mark.parametrize("seconds", [0, 60])  # in threads, and without
+def test_many_sources_come_in_order_with_one_count_of_the_bad(monkeypatch, seconds):
+    def reader(number):
+        if number % 70 == 0:
+            raise InputError(f"bad {number}")
+        return number
+
+    monkeypatch.setattr(images, "_SECONDS_WORTH_A_THREAD", seconds)
+    seen = []
+    with pytest.raises(InputError, match=r"^3 images cannot be used: bad 0; bad 70; bad 140$"):
+        seen.extend(images.read_each(reader, range(150)))
+    assert seen == [number for number in range(150) if number % 70]
+
+
+@pytest.mark.parametrize("level", [1, 17, 33, 255, 256, 40_000])
+def test_black_and_one_other_level_is_a_mask_either_way_round(level):
+    for lit in (MASK, ~MASK):
+        assert np.array_equal(read_mask(lit.astype(np.min_scalar_type(level)) * level), MASK)
+
+
 def test_find_images(tmp_path):
     with pytest.raises(InputError, match="no PNG"):
         find_images(tmp_path)

@@ -1,12 +1,14 @@
 """Kills, full disks, changed inputs and several processes, each against one unbroken run."""
 
 import errno
+import io
 import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -48,6 +50,13 @@ for survived in (0, 7, 15, 9, 1, 1):
 def contents(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def assert_same_job(files, expected):
+    assert files.keys() == expected.keys() and files["manifest.csv"] == expected["manifest.csv"]
+    for name in filter(lambda name: name.endswith(".png"), files):
+        one, other = (np.array(Image.open(io.BytesIO(f[name])), int) for f in (files, expected))
+        assert np.abs(one - other).max() <= 1
 
 
 @pytest.fixture
@@ -117,6 +126,42 @@ def test_only_missing_images_are_made_again(synth, save_masks, stand_in_clip, mo
     assert contents("out") == whole and os.stat("out/images/b__s.png").st_ino == neighbour
 
 
+@pytest.fixture
+def teams(monkeypatch):
+    """Any job is then written by two teams of one thread. Gives the calls that started them."""
+    monkeypatch.setattr(job, "_BATCH_PAIRS", 2)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with mock.patch.object(writer, "in_teams", wraps=writer.in_teams) as spy:
+        yield spy
+    torch.set_num_threads(threads)
+
+
+def test_teams_give_the_same_images_and_resume(synth, unbroken, teams, save_masks, stand_in_clip):
+    assert synth(*JOB) == 0 and teams.call_count == 1
+    assert_same_job(contents("out"), unbroken)
+    save_masks("masks", [f"{number}.png" for number in range(5)])
+    inputs = "--masks", "masks", "--styles", "masks", "--out", "styled"
+    assert synth(*inputs) == 0 and len(stand_in_clip) == 5
+    whole = contents("styled")
+    os.remove("styled/images/3__1.png")
+    assert synth(*inputs) == 0 and teams.call_count == 3
+    assert contents("styled") == whole
+
+
+def test_a_teams_error_is_reported_and_the_threads_are_given_back(synth, teams):
+    counts = set()
+
+    def fail(*_):
+        counts.add(torch.get_num_threads())
+        raise InputError("no room")
+
+    with mock.patch.object(Engine, "render", fail):
+        assert "no room" in synth(*JOB)
+    with ThreadPoolExecutor(1) as pool:
+        assert counts == {1} and pool.submit(torch.get_num_threads).result() == 2
+
+
 def test_another_job_is_refused_with_what_differs(synth, save_masks, stand_in_clip, checkpoint):
     save_masks("masks", ["a.png", "b.png"])
     assert synth("--masks", "masks") == 0
@@ -163,11 +208,7 @@ def test_torchrun_shares_out_the_pairs_and_leaves_one_manifest(checkpoint, unbro
     output = run_python(checkpoint, telling + COMMAND, *torchrun, GLOO_SOCKET_IFNAME="lo")
     assert (output.count("wrote-0"), output.count("wrote-1")) == (15 + 4, 15)
     assert output.count("holds 30 images") == 1
-    shared = contents("out")
-    assert shared.keys() == unbroken.keys() and shared["manifest.csv"] == unbroken["manifest.csv"]
-    for name in filter(lambda name: name.endswith(".png"), shared):
-        ours, alone = (np.array(Image.open(f"{top}/{name}"), int) for top in ("out", "unbroken"))
-        assert np.abs(ours - alone).max() <= 1
+    assert_same_job(contents("out"), unbroken)
 
 
 def test_a_process_with_other_inputs_or_another_disk_is_refused(tmp_path, monkeypatch):

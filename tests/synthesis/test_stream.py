@@ -69,6 +69,20 @@ def test_each_band_has_one_strength_of_its_own():
     assert 0.66 < own.min() < 0.75 and 1.35 < own.max() < 1.5
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_strengths_follow_the_connected_parts_of_any_mask(seed):
+    random = np.random.default_rng(seed)
+    mask = (random.random((12, 9)) < seed / 20) & (random.random((12, 1)) < 0.6)
+    labels, count = ndimage.label(mask)
+    strengths = band_strengths(mask, random)
+    assert np.array_equal(strengths > 0, mask)
+    assert (
+        len(set(strengths[mask]))
+        == len({*zip(labels[mask], strengths[mask], strict=True)})
+        == count
+    )
+
+
 def test_paired_inputs_meet_only_each_other(model, stand_in_clip):
     masks, styles = mixed_masks(3), strips(3)
     rows, blots = model.synthesize(masks, styles), list(model.stream(masks, styles, paired=True))

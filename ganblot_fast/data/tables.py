@@ -3,6 +3,8 @@
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -32,36 +34,57 @@ def read_numbered_rows(path: str | Path, columns: Sequence[str] = ()) -> dict[in
     """As `read_csv`, with each row under its line number, for error messages."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
-        for delimiter in ",;\t":
-            rows = _rows_under_header(text, delimiter, columns)
-            if rows is not None:
-                return rows
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except csv.Error as error:
-        raise InputError(f"{path}: is not a valid CSV file ({error})") from error
-    raise InputError(f"{path}: no header row names each of these once: {', '.join(columns)}")
+    for delimiter in ",;\t":
+        rows = _rows_under_header(path, text, delimiter, columns)
+        if rows is not None:
+            return rows
+    raise InputError(f"{path}: no header row has the columns {', '.join(columns)}")
 
 
 def _rows_under_header(
-    text: str, delimiter: str, columns: Sequence[str]
+    path: str | Path, text: str, delimiter: str, columns: Sequence[str]
 ) -> dict[int, dict[str, str]] | None:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        header = [cell.strip().lower() for cell in cells]
-        if any(header) and all(header.count(column) == 1 for column in columns):
-            break
-    else:
-        return None
-    rows = {}
-    for cells in reader:
-        values = [_from_text(cell.strip()) for cell in cells]
-        if any(values):
-            padded = values + [""] * len(header)
-            rows[reader.line_num] = dict(zip(header, padded, strict=False))
+    lines = io.StringIO(text)
+    reader = partial(csv.reader, lines, delimiter=delimiter, skipinitialspace=True)
+    # An open quote would swallow rows. Down to the header, though, the delimiter is only a guess.
+    head, body = reader(), reader(strict=True)
+    rows, line = {}, 1
+    try:
+        headers = ([name.lower() for name in _trimmed(cells)] for cells in head)
+        header = next((names for names in headers if names and set(columns) <= set(names)), None)
+        if header is None:
+            return None
+        line = head.line_num
+        if repeated := [name for name in header if name and header.count(name) > 1]:
+            raise ValueError(f"names the column '{repeated[0]}' twice")
+        line += 1
+        for cells in body:
+            values = [_from_text(cell) for cell in _trimmed(cells)]
+            if len(values) > len(header):
+                raise ValueError(
+                    f"has more cells than the header: '{values[-1]}'. Name that column, or, if "
+                    "commas are part of a name or a number, save the file with semicolons"
+                )
+            if values:
+                rows[line] = dict(zip_longest(header, values, fillvalue=""))
+            line = head.line_num + body.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: is not CSV; check its quotes ({error})") from error
+    except ValueError as error:
+        raise InputError(f"{path}, line {line}: {error}") from error
     return rows
+
+
+def _trimmed(cells: Sequence[str]) -> list[str]:
+    """Without the empty cells with which a spreadsheet fills a row."""
+    texts = [cell.strip() for cell in cells]
+    while texts and not texts[-1]:
+        texts.pop()
+    return texts
 
 
 def _as_text(value: Any) -> Any:

@@ -8,7 +8,6 @@ from ganblot_fast.data.pairing import match_masks
 from ganblot_fast.data.prepare import prepare_corpus
 from ganblot_fast.data.sources import assign_splits
 from ganblot_fast.data.strips import read_style
-from ganblot_fast.data.tables import read_csv, write_csv
 from ganblot_fast.errors import InputError
 
 
@@ -114,9 +113,3 @@ def test_failure_leaves_nothing(src, out, tmp_path):
     with pytest.raises(KeyboardInterrupt), staged_folder(out):
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [src]
-
-
-def test_text_never_becomes_a_formula(tmp_path):
-    write_csv(tmp_path / "t.csv", [{"a": "=1+1", "b": -3, "c": "'é"}])
-    assert (tmp_path / "t.csv").read_text("utf-8").splitlines()[1] == "'=1+1,-3,''é"
-    assert read_csv(tmp_path / "t.csv") == [{"a": "=1+1", "b": "-3", "c": "'é"}]

@@ -48,6 +48,7 @@ def test_verdicts_and_other_scales(read):
         ("file,score\na.png,0.1\nA.png,0.9\n", "line 3: .* earlier line"),
         ("file,verdict\na.png,maybe\n", "'maybe' is unknown"),
         ("file,score,verdict\na,0.1,\none/c.png,,real\n", "only some rows have a score"),
+        ("file,score,score\na.png,0.1,0.9\n", "'score' twice"),
         ("file,prob\na.png,0.1\n", "--column"),
         ("name,score\na.png,0.1\n", "no header row"),
     ],
@@ -55,6 +56,13 @@ def test_verdicts_and_other_scales(read):
 def test_what_is_unclear_is_named(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def test_a_threshold_that_no_score_could_reach_is_refused(read):
+    with pytest.raises(InputError, match=r"line 2: 87% is read as 0\.87, .* --threshold as 0\.8$"):
+        read("file,score\na.png,87%\n", threshold=80)
+    with pytest.raises(InputError, match="finite number"):
+        Scale(threshold=float("nan"))
 
 
 def test_the_command_converts_and_names_what_is_missing(ganblot, tmp_path, capsys):

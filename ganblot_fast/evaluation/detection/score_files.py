@@ -1,8 +1,7 @@
 """Read any detector's scores or verdicts from a CSV file."""
 
-import csv
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -35,6 +34,10 @@ class Scale:
     threshold: float | None = None
     low_is_synthetic: bool = False
 
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise InputError(f"the threshold must be a finite number, not {self.threshold}")
+
 
 def read_judgements(path: Path, files: Sequence[str], scale: Scale) -> dict[str, Judgement]:
     """By the name in `files`, for those that the table judges."""
@@ -44,7 +47,6 @@ def read_judgements(path: Path, files: Sequence[str], scale: Scale) -> dict[str,
         raise InputError(
             f"{path}: has no column '{column}' or 'verdict' with values; give {_CONVERT} a --column"
         )
-    _check_decimal_commas(path, rows, column)
     by_stem: dict[str, list[str]] = {}
     for file in files:
         by_stem.setdefault(PurePosixPath(comparable(file)).stem, []).append(file)
@@ -99,6 +101,10 @@ def _judgement(score_text: str, verdict: str, scale: Scale) -> Judgement | None:
                 f"the score {score_text} is not from 0 to 1; give {_CONVERT} a --threshold"
             )
         threshold = 0.5 if scale.threshold is None else scale.threshold
+        if score_text.endswith("%") and threshold > 1:
+            raise ValueError(
+                f"{score_text} is read as {score:g}, so give the --threshold as {threshold / 100:g}"
+            )
         is_synthetic = score <= threshold if scale.low_is_synthetic else score >= threshold
     elif not verdict:
         return None
@@ -117,15 +123,3 @@ def _number(text: str) -> float:
     if not math.isfinite(value):
         raise ValueError(f"the score '{text}' is not a number")
     return value / 100 if text.endswith("%") else value
-
-
-def _check_decimal_commas(path: Path, rows: Mapping[int, Mapping[str, str]], column: str) -> None:
-    """Between commas, an unquoted 0,73 is two cells, and would pass for a score of 0."""
-    lines = path.read_text(encoding="utf-8-sig").split("\n")
-    for line, row in rows.items():
-        cells = [cell.strip() for cell in next(csv.reader([lines[line - 1]]))]
-        if any(cells[len(row) :]) and row.get(column) in cells:
-            raise InputError(
-                f"{path}, line {line}: has more cells than the header. If commas also mark the "
-                "decimals, save it with semicolons or with decimal points"
-            )

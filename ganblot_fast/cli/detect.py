@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ganblot_fast.cli.eval import NewFolder, named_paths
-from ganblot_fast.cli.options import Device
+from ganblot_fast.cli.options import NAMED, Device, NewFolder, Real, Synthetic, named_paths
 from ganblot_fast.errors import InputError
 
 detect = typer.Typer(help="Build a labelled set, and fit and test detectors.", no_args_is_help=True)
@@ -14,13 +13,9 @@ detect = typer.Typer(help="Build a labelled set, and fit and test detectors.", n
 TileSet = Annotated[Path, typer.Argument(metavar="SET", help="Folder made by 'detect build'.")]
 NewFile = Annotated[Path, typer.Option(metavar="FILE", help="New file to write.")]
 Fitted = Annotated[Path | None, typer.Option(metavar="FILE", help="Made by 'detect fit'.")]
-Real = Annotated[
-    list[str], typer.Option(metavar="NAME=DIR", help="Real scans, or a prepared folder.")
-]
-Synthetic = Annotated[list[str], typer.Option(metavar="NAME=DIR", help="Generated images.")]
 
 
-@detect.command()
+@detect.command(epilog=NAMED)
 def build(
     real: Real,
     synthetic: Synthetic,
@@ -34,11 +29,14 @@ def build(
     ] = 500,
     control: Annotated[
         Literal["shuffled-labels", "real-vs-real"] | None,
-        typer.Option(help="Deal the labels by chance, which no detector should see through."),
+        typer.Option(
+            metavar="KIND",
+            help="shuffled-labels or real-vs-real: labels by chance, so expect 50% accuracy.",
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Sets the choice of tiles.")] = 0,
 ) -> None:
-    """Cut real and synthetic images into like tiles, split by source. NAME= is optional."""
+    """Cut real and synthetic images into like tiles, split by source."""
     from ganblot_fast.evaluation.detection.build import build_set
 
     folders = named_paths(real), named_paths(synthetic), named_paths(held_out)
@@ -55,7 +53,7 @@ def fit(tile_set: TileSet, out: NewFile, device: Device = None) -> None:
     typer.echo(f"Saved {out}: three detectors, fitted on {len(detectors.sources)} sources.")
 
 
-@detect.command()
+@detect.command(epilog="A score is no evidence of misconduct.")
 def score(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The images.")],
     out: NewFile,
@@ -93,7 +91,7 @@ def score(
         typer.echo(f"No result for {len(missing)} of the images: {listed(missing, 5)}", err=True)
 
 
-@detect.command()
+@detect.command(epilog=NAMED)
 def report(
     tile_set: TileSet,
     out: NewFolder,

@@ -5,25 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ganblot_fast.cli.options import Device
-from ganblot_fast.errors import InputError
-
-NewFolder = Annotated[Path, typer.Option(metavar="DIR", help="New or empty folder to write.")]
-
-
-def named_paths(arguments: list[str] | None) -> dict[str, Path]:
-    """NAME=PATH arguments. A bare path is named after its last part."""
-    paths = {}
-    for argument in arguments or []:
-        name, equals, path = argument.partition("=")
-        if not equals or Path(argument).exists():
-            name, path = Path(argument).resolve().stem, argument
-        if not (name and path):
-            raise InputError(f"'{argument}' is not NAME=PATH")
-        if name in paths:
-            raise InputError(f"the name '{name}' is given twice; write NAME=PATH with another")
-        paths[name] = Path(path).expanduser()  # A shell leaves the ~ after = alone.
-    return paths
+from ganblot_fast.cli.options import Device, NewFolder, named_paths
 
 
 def evaluate(

@@ -7,6 +7,7 @@ import typer
 from ganblot_fast.cli.detect import detect
 from ganblot_fast.cli.doctor import doctor
 from ganblot_fast.cli.eval import evaluate
+from ganblot_fast.cli.options import NAMED
 from ganblot_fast.cli.prepare import prepare
 from ganblot_fast.cli.run import run
 from ganblot_fast.cli.study import study
@@ -20,10 +21,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (synth, prepare, train, doctor):
+for command in (synth, prepare, train):
     app.command()(command)
-app.command("eval")(evaluate)
+app.command("eval", epilog=NAMED)(evaluate)
 app.command(context_settings={"allow_interspersed_args": False})(run)
+app.command()(doctor)
 app.add_typer(detect, name="detect")
 app.add_typer(study, name="study")
 

@@ -16,7 +16,7 @@ def run(
     script: Annotated[Path, typer.Argument(metavar="SCRIPT", help="The Python file to run.")],
     ops: Annotated[Ops, typer.Option(help="Whose StyleGAN2 code the script is built on.")],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="ARGS", help="Passed to the script.")
+        list[str] | None, typer.Argument(metavar="ARGS", help="All that follows SCRIPT is its own.")
     ] = None,
     frozen: Annotated[
         bool, typer.Option("--frozen", help="For inference: pack, once, weights that need it.")

@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-from ganblot_fast.cli.detect import Real, Synthetic
-from ganblot_fast.cli.eval import NewFolder, named_paths
+from ganblot_fast.cli.options import NAMED, NewFolder, Real, Synthetic, named_paths
 
 study = typer.Typer(help="Run a blind rating study.", no_args_is_help=True)
 
 
-@study.command()
+@study.command(epilog=NAMED)
 def make(
     real: Real,
     synthetic: Synthetic,
@@ -21,7 +20,7 @@ def make(
         int | None, typer.Option(metavar="N", help="Sets the choice and order. Default: random.")
     ] = None,
 ) -> None:
-    """Write a rating page for raters, and its key for you. NAME= is optional."""
+    """Write a rating page for raters, and its key for you."""
     from ganblot_fast.evaluation.study.make import make_study
 
     typer.echo("\n".join(make_study(named_paths(real), named_paths(synthetic), out, each, seed)))

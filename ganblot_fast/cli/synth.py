@@ -17,11 +17,11 @@ def synth(
         Path, typer.Option(metavar="DIR", help="New or empty folder, or this job's unfinished one.")
     ],
     masks: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(metavar="PATH", help="Band mask, or folder of them. Default: drawn layouts."),
     ] = None,
     styles: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(
             metavar="PATH", help="Real blot, or folder of them. Default: the model's own."
         ),
@@ -56,7 +56,8 @@ def synth(
     ] = None,
 ) -> None:
     """Make a synthetic blot for each pair of a mask and a style. Run it again to resume."""
-    if masks is not None and (layouts, size, lanes) != (None, None, None):
+    mask_path, style_path = _only("--masks", masks), _only("--styles", styles)
+    if mask_path and (layouts, size, lanes) != (None, None, None):
         raise InputError("--layouts, --size and --lanes are for drawn layouts: leave out --masks")
     drawn = _layout_settings(size, lanes)
 
@@ -68,7 +69,7 @@ def synth(
     from ganblot_fast.synthesis.ganblot import GanBlot
     from ganblot_fast.synthesis.writer import write_dataset
 
-    request = Request(masks or Layouts(**drawn), styles, seed, count, layouts)
+    request = Request(mask_path or Layouts(**drawn), style_path, seed, count, layouts)
     model = GanBlot.load(checkpoint, device)
     with joined(torch.device("cpu")) as processes:  # they share files, and no tensors
         dataset = write_dataset(model, request, out, processes)
@@ -84,6 +85,13 @@ def synth(
             f"Hugging Face's imagefolder takes '{word}' in a file name for a split. "
             f"Give it data_files={str(out / 'metadata.jsonl')!r} and not data_dir."
         )
+
+
+def _only(option: str, paths: list[Path] | None) -> Path | None:
+    """The parser would keep the last one, though other commands take several folders this way."""
+    if paths and len(paths) > 1:
+        raise InputError(f"{option} takes one path: put the images, or links to them, in a folder")
+    return paths[0] if paths else None
 
 
 def _layout_settings(size: str | None, lanes: str | None) -> dict[str, Any]:

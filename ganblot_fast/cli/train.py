@@ -49,8 +49,7 @@ def _as_option(setting: Field[Any]) -> inspect.Parameter:
     kind, facts = type(setting.default), setting.metadata
     option = typer.Option(
         metavar={int: "N", float: "X"}.get(kind),
-        help=facts["help"],
-        show_default=str(setting.default),
+        help=f"{facts['help']} Default: {setting.default}.",
         rich_help_panel=facts["group"],
     )
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]

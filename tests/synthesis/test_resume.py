@@ -179,7 +179,8 @@ def test_another_job_is_refused_with_what_differs(synth, save_masks, stand_in_cl
         ("--styles", "masks", "styles"),
         ("--count", "5", "count"),
     ]:
-        assert f"differs in its {cause}" in synth("--masks", "masks", option, value)
+        masks = () if option == "--masks" else ("--masks", "masks")
+        assert f"differs in its {cause}" in synth(*masks, option, value)
     assert contents("out") == before
     Path("out/job.json").write_text("[1")
     assert "damaged" in synth("--masks", "masks")

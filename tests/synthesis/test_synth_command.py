@@ -98,6 +98,8 @@ def test_the_sheet_is_a_sample_in_which_wide_masks_stay_readable(synth, count):
         (["--size", "70000x64"], "over this model's limit"),
         (["--lanes", "many"], "such as 6-10"),
         (["--lanes", "9-4"], "holds 1 to 31"),
+        (["--masks", "empty", "--masks", "bad/good.png"], "--masks takes one path"),
+        (["--styles", "empty", "--styles", "bad/good.png"], "--styles takes one path"),
         (["--masks", "bad", "--lanes", "4"], "leave out --masks"),
     ],
 )

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ganblot_fast.ops.checks import check_choice
-from ganblot_fast.ops.modulated_conv2d import DEMODULATION_EPSILON
+from ganblot_fast.ops.conv_layer import DEMODULATION_EPSILON
 
 Conv = Callable[..., Tensor]
 Forward = Callable[..., Tensor | None]

@@ -5,8 +5,9 @@ from torch import Tensor
 
 from ganblot_fast.ops import dispatch
 from ganblot_fast.ops.checks import check_images, check_tensor, integer
+from ganblot_fast.ops.conv_layer import convolve_layer
 from ganblot_fast.ops.cpu_steps import flip_taps
-from ganblot_fast.ops.modulated_conv2d import convolve_directly, convolve_layer, plan_resampling
+from ganblot_fast.ops.modulated_conv2d import convolve_directly, plan_resampling
 from ganblot_fast.ops.primitives import Window
 from ganblot_fast.ops.tensors import layout_of
 from ganblot_fast.ops.upfirdn2d import Ints, resample

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ganblot_fast.ops import cpu_backend, dispatch
 from ganblot_fast.ops.bias_act import Activation
-from ganblot_fast.ops.modulated_conv2d import convolve_layer
+from ganblot_fast.ops.conv_layer import convolve_layer
 from ganblot_fast.ops.pointwise import project
 from ganblot_fast.ops.primitives import Epilogue, Ramp, Window
 from ganblot_fast.ops.upfirdn2d import correlation_taps, pad_for_down, pad_for_up, resample

@@ -9,8 +9,8 @@ from torch import Tensor
 from ganblot_fast.model.layers import ToGrey
 from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.ops import dispatch
+from ganblot_fast.ops.conv_layer import demodulation
 from ganblot_fast.ops.cpu_steps import filter_energy
-from ganblot_fast.ops.modulated_conv2d import demodulation
 
 
 class Styles(NamedTuple):

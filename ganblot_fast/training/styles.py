@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ganblot_fast.data.bands import band_mask
 from ganblot_fast.data.corpus import Sample
+from ganblot_fast.data.sheet import spread
 from ganblot_fast.model.pixels import from_grey
 from ganblot_fast.training.augment import augment
 from ganblot_fast.training.texture import TextureEncoder
@@ -26,7 +27,9 @@ class StylePool:
     def __init__(self, corpus: Sequence[Sample], copies: int, seed: int) -> None:
         rng = np.random.default_rng([seed, 0])
         self._corpus = corpus
-        self._strips = [*corpus, *(augment(corpus[n % len(corpus)], rng) for n in range(copies))]
+        rounds, rest = divmod(copies, len(corpus))
+        self._origins = [*range(len(corpus))] * rounds + spread(range(len(corpus)), rest)
+        self._strips = [*corpus, *(augment(corpus[n], rng) for n in self._origins)]
         self.images = [strip.image for strip in self._strips]
         self.strip = cache(self._strip)
         self.grams = lru_cache(_KEPT_GRAMS)(self._grams)
@@ -34,7 +37,7 @@ class StylePool:
 
     def _strip(self, position: int) -> Sample:
         strip, originals = self._strips[position], len(self._corpus)
-        if position >= originals and self._is_thresholded(position % originals):
+        if position >= originals and self._is_thresholded(self._origins[position - originals]):
             # Another exposure hides some faint bands and brings out others.
             return replace(strip, mask=band_mask(strip.image))
         return strip

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -24,6 +26,12 @@ def test_augmenting_moves_the_mask_with_the_image_and_spreads_the_grey():
         assert (dark & copy.mask).sum() > 0.7 * (dark | copy.mask).sum()
     greys = [np.median(copy.image) for copy in copies]
     assert min(greys) < 60 and max(greys) > 240
+
+
+def test_a_few_copies_come_from_all_over_a_large_corpus():
+    corpus = [replace(strip(16, 32), name=str(number)) for number in range(9)]
+    pool = StylePool(corpus, 3, 0)
+    assert [pool.strip(position).name for position in range(9, 12)] == ["0", "3", "6"]
 
 
 def test_a_black_strip_of_the_least_size_can_be_augmented():

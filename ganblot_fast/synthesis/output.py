@@ -10,12 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from ganblot_fast.data.folders import LOCK_FILE, check_unused, locked
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.processes import Processes
 
-_RECORD, _LOCK, _PARTIAL = "job.json", ".lock", ".partial"
+_RECORD, _PARTIAL = "job.json", ".partial"
 
 
 class Output:
@@ -23,12 +22,8 @@ class Output:
         """Refuses a folder that holds anything but a job. Writes nothing yet."""
         self.path, self._processes = path, processes
         self._drafts = f"{path}/{_PARTIAL}/{uuid.uuid4().hex}"
-        if processes.rank == 0 and path.exists():
-            names = set(os.listdir(path)) if path.is_dir() else {path.name}
-            if not (path / _RECORD).is_file() and names - {_LOCK, _PARTIAL}:
-                raise InputError(
-                    f"{path}: already exists and is not an empty folder; choose another"
-                )
+        if processes.rank == 0 and not (path / _RECORD).is_file():
+            check_unused(path, (LOCK_FILE, _PARTIAL))
 
     @contextmanager
     def claimed(self, record: dict[str, Any]) -> Iterator[None]:
@@ -39,13 +34,9 @@ class Output:
                 self._check_shared(record)
                 yield
                 return
-            self.path.mkdir(parents=True, exist_ok=True)
-            # The system frees this lock when its holder is killed.
-            with FileLock(self.path / _LOCK, timeout=0), self._prepared(record):
+            with locked(self.path), self._prepared(record):
                 self._processes.barrier()
                 yield
-        except Timeout as error:
-            raise InputError(f"{self.path}: another run is writing to this folder") from error
         except OSError as error:
             raise InputError(
                 f"{self.path}: cannot be written ({error.strerror or error}); "

@@ -13,6 +13,7 @@ from rich.progress import Progress
 from torch import Tensor, distributed
 
 from ganblot_fast.data.corpus import INDEX_FILE, Sample, load_split
+from ganblot_fast.data.folders import locked
 from ganblot_fast.data.sheet import spread
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint, save_checkpoint
@@ -62,7 +63,7 @@ def train_model(
         progress = stack.enter_context(progress_bar(processes.rank == 0))
         run = _Run(out, corpus, settings, processes, progress)
         if processes.rank == 0:
-            stack.enter_context(run_folder.claimed(out))
+            stack.enter_context(locked(out))
             if stored := run_folder.read_settings(out):  # another command may have come first
                 run_folder.check_same_run(out, stored, description)
             else:

@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 from torch import Tensor
 
@@ -24,7 +22,6 @@ FORMAT_VERSION = 1
 CHECKPOINT_FILE = "model.safetensors"
 STATE_FILE = "state.safetensors"
 SETTINGS_FILE = "settings.json"
-_LOCK_FILE = ".lock"
 _MAY_CHANGE = ("format", "data", "steps", "save_interval", "cuda_graph", "mixed_precision")
 _PARTS = (
     *("synthesizer", "averaged", "segmentor", "discriminator"),
@@ -75,18 +72,6 @@ def check_same_run(folder: Path, stored: dict[str, Any], wanted: dict[str, Any])
             f"{folder}: holds a run with {'; '.join(differences)}. Resume it as it was started, "
             f"or train into another folder with --init {folder / CHECKPOINT_FILE}"
         )
-
-
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Keep a second command out of the folder. The claim ends with the process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / _LOCK_FILE).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise InputError(f"{folder}: another command is training in this folder") from error
-    with lock:
-        yield
 
 
 def write_settings(folder: Path, description: dict[str, Any]) -> None:

@@ -195,7 +195,7 @@ def test_a_second_run_is_refused_while_the_first_writes(synth, unbroken):
 
     with mock.patch.object(writer, "_write_summaries", interrupt):
         assert synth(*JOB) == 0
-    assert ["another run is writing" in message for message in messages] == [True, True]
+    assert ["another command is" in message for message in messages] == [True, True]
     assert contents("out") == unbroken
 
 

@@ -14,10 +14,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from typer.testing import CliRunner
 
 from ganblot_fast.cli.train import train
+from ganblot_fast.data.folders import locked
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint
 from ganblot_fast.model.pixels import from_grey
-from ganblot_fast.training import loop, run_folder
+from ganblot_fast.training import loop
 from ganblot_fast.training.settings import Settings
 from ganblot_fast.training.step import Trainer
 from ganblot_fast.training.texture import TextureEncoder
@@ -83,7 +84,7 @@ def test_a_run_is_extended_and_never_mixed_with_another(prepared, tmp_path):
         Image.open(path).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(path)
     with pytest.raises(InputError, match="other training data"):
         run(other, out, *options)
-    with run_folder.claimed(out), pytest.raises(InputError, match="another command"):
+    with locked(out), pytest.raises(InputError, match="another command"):
         run(prepared, out, *options)
     assert json.loads((out / "settings.json").read_text()) == stored
 

@@ -1,6 +1,7 @@
 """The `ganblot` command."""
 
 import sys
+import warnings
 
 import typer
 
@@ -31,6 +32,7 @@ app.add_typer(study, name="study")
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", ".*decompression bomb")  # Pillow's, just before our own error
     try:
         app()
     except (InputError, OSError) as error:

@@ -33,9 +33,9 @@ def train(
     given = {name: value for name, value in options.items() if value is not None}
     settings = Settings.of_variant(variant, **given)
 
+    from ganblot_fast.model.checkpoint import CHECKPOINT_FILE
     from ganblot_fast.model.processes import local_rank
     from ganblot_fast.training.loop import train_model
-    from ganblot_fast.training.run_folder import CHECKPOINT_FILE
 
     done = train_model(data, out, settings, preset, init, device)
     if not local_rank():

@@ -71,7 +71,16 @@ def kept_rows(folder: Path) -> list[dict[str, str]]:
             raise InputError(f"{where}: split is '{row['split']}'; use {', '.join(SPLITS)}")
         if first_lines.setdefault(row["file"], line) != line:
             raise InputError(f"{where}: {row['file']} is also on line {first_lines[row['file']]}")
-    return [row for row in rows.values() if _KEEP[row["keep"].lower()]]
+    kept = {line: row for line, row in rows.items() if _KEEP[row["keep"].lower()]}
+    first_of_source: dict[str, int] = {}
+    for line, row in kept.items():
+        first = first_of_source.setdefault(row["source"], line)
+        if row["split"].lower() != kept[first]["split"].lower():
+            raise InputError(
+                f"{index}, lines {first} and {line}: source '{row['source']}' is in two splits, "
+                "so a test would reward memory; give its crops one split, or different sources"
+            )
+    return list(kept.values())
 
 
 def load_sample(folder: Path, row: dict[str, str]) -> Sample:

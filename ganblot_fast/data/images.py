@@ -25,7 +25,8 @@ ImageSource: TypeAlias = str | Path | Image.Image | np.ndarray | TensorLike
 Source = TypeVar("Source")
 Result = TypeVar("Result")
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff")
+_UNREAD_SUFFIXES = (".gif", ".webp", ".heic", ".avif", ".jp2", ".pgm", ".ppm", ".psd")
 MAX_FILES = 200_000
 _MAX_LABEL = 32  # A mask whose values stay this low holds class numbers, not grey levels.
 _SOFTEST_EDGE = 11  # Pixels.
@@ -54,6 +55,8 @@ def find_images(path: str | Path) -> list[Path]:
     exported = {image.with_suffix("") for image in images} if unread else set()
     if skipped := sorted(str(file) for file in unread if file.with_suffix("") in exported):
         _log.warning("Reading the exports beside these imager files: %s", ", ".join(skipped))
+    if others := sorted(file for file in files if file.suffix.lower() in _UNREAD_SUFFIXES):
+        _log.warning("Images in other formats are skipped (%d), such as %s", len(others), others[0])
     images += [file for file in unread if file.with_suffix("") not in exported]
     if not images:
         raise InputError(f"{path}: no PNG, JPEG, BMP or TIFF image in this folder")
@@ -105,6 +108,15 @@ def read_grey(source: ImageSource) -> np.ndarray:
     return np.array(colour[..., 0], order="C") if colour.shape[2] == 1 else colour_to_grey(colour)
 
 
+def read_scan(source: ImageSource) -> np.ndarray:
+    """As `read_grey`, but a file that is plainly a mask is refused."""
+    grey = read_grey(source)
+    is_file = isinstance(source, str | Path)
+    if is_file and (grey.min(), grey.max()) in ((0, 1), (0, 255)) and _is_two_level(grey):
+        raise InputError(f"{source}: is only black and white, like a mask and not a scan")
+    return grey
+
+
 def read_mask(source: ImageSource) -> np.ndarray:
     """The mask as bool [H,W]. Bands are what differs from the colour of most of the border."""
     pixels = decode(source)
@@ -113,10 +125,10 @@ def read_mask(source: ImageSource) -> np.ndarray:
         return np.asarray(colour.any(axis=2))
     if index is not None and _border_value(index) == 0 and np.ptp(colour, axis=2).any():
         return index != 0
-    if colour.dtype.kind in "bu" and colour.shape[2] == 1 and pixels.opacity is None:
+    is_plain = colour.dtype.kind in "bu" and colour.shape[2] == 1 and pixels.opacity is None
+    if is_plain and _is_two_level(colour):
         is_lit = colour[..., 0] > 0
-        if np.count_nonzero(is_lit) == np.count_nonzero(colour == colour.max()):
-            return ~is_lit if _border_value(is_lit) else is_lit  # Black and one other level.
+        return ~is_lit if _border_value(is_lit) else is_lit
     if colour.dtype.kind in "ui" and _holds_labels(colour):
         colour = colour > 0
     levels = eight_bit(colour).astype(np.float32)
@@ -127,6 +139,8 @@ def read_mask(source: ImageSource) -> np.ndarray:
     found = distance > max(strongest / 4, 16)  # The floor ignores JPEG noise.
     if (distance[found] > strongest / 2).all():  # A clean mask has no edge to decide.
         return found
+    if _is_photograph(distance, found):
+        raise InputError(f"{describe(source)}: has grain and shading, like a scan and not a mask")
     # Bands may differ in colour, so an edge is halfway to its own.
     return found & (distance > ndimage.maximum_filter(distance, _SOFTEST_EDGE) / 2)
 
@@ -147,6 +161,18 @@ def _files_under(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
                     yield folder / entry.name
     except OSError as error:
         raise InputError(f"{folder}: cannot be listed ({error.strerror})") from error
+
+
+def _is_two_level(values: np.ndarray) -> bool:
+    """Whether unsigned values are all 0 or one other level."""
+    return np.count_nonzero(values) == np.count_nonzero(values == values.max())
+
+
+def _is_photograph(distance: np.ndarray, found: np.ndarray) -> bool:
+    """A blurred or JPEG mask is flat away from its bands, and a noisy one has solid bands."""
+    is_far = ~ndimage.maximum_filter(found, _SOFTEST_EDGE + 6)[:, 1:]
+    is_grainy = np.count_nonzero(np.diff(distance)[is_far]) > 0.1 * np.count_nonzero(is_far)
+    return bool(is_grainy and np.mean(distance[found] > 0.75 * distance.max()) < 0.6)
 
 
 def _holds_labels(values: np.ndarray) -> bool:

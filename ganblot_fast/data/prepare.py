@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -14,9 +14,10 @@ from PIL import Image
 from ganblot_fast.data import corpus
 from ganblot_fast.data.bands import band_mask
 from ganblot_fast.data.folders import staged_folder
-from ganblot_fast.data.images import find_images, read_all, read_grey
+from ganblot_fast.data.images import find_images, read_all, read_scan
 from ganblot_fast.data.mask_faults import mask_fault
 from ganblot_fast.data.pairing import match_masks
+from ganblot_fast.data.provenance import plain_png, read_label, save_labelled
 from ganblot_fast.data.sheet import grid_sheet
 from ganblot_fast.data.sources import assign_sources, assign_splits
 from ganblot_fast.data.strips import band_strips, dark_on_light, shrunk, strip_boxes
@@ -24,6 +25,7 @@ from ganblot_fast.data.tables import write_csv
 from ganblot_fast.errors import InputError
 
 _SHEET_ROWS = 12
+_Labels: TypeAlias = Mapping[Path, Mapping[str, str]]  # Each scan's provenance.
 _Picture: TypeAlias = tuple[np.ndarray, np.ndarray | None]  # A scan, and the user's mask for it.
 
 
@@ -52,9 +54,9 @@ def prepare_corpus(
     """Write `out` whole, or raise InputError and leave nothing."""
     mask_files = find_images(masks) if masks else []
     not_scans = {mask.resolve() for mask in mask_files}
-    scans = [scan for scan in find_images(src) if scan.resolve() not in not_scans]
+    scans = [scan for scan in _find_scans(src) if scan.resolve() not in not_scans]
     if not scans:
-        raise InputError(f"{src}: holds only the masks; keep scans and masks in separate folders")
+        raise InputError(f"{src}: holds only masks or prepared data; keep the scans apart")
     mask_of = match_masks(scans, mask_files)
     names = [scan.relative_to(src if src.is_dir() else src.parent) for scan in scans]
     sources = assign_sources(names, groups)
@@ -70,17 +72,28 @@ def prepare_corpus(
         )
         kept = [crop for crop in crops if not crop.rejection]
         splits = assign_splits(crop.source for crop in kept)
-        _write_crops(folder, crops)
+        labels = dict(zip(names, map(read_label, scans), strict=True))
+        _write_crops(folder, crops, labels)
         write_csv(folder / corpus.INDEX_FILE, (_index_row(crop, splits) for crop in crops))
-        _write_sheets(folder / "sheets", crops)
+        _write_sheets(folder / "sheets", crops, labels)
         corpus.write_format(folder)
     counts = Counter(splits[crop.source] for crop in kept)
     by_split = {split: counts[split] for split in corpus.SPLITS}
     return Summary(len(scans), len(mask_of), by_split, len(crops) - len(kept))
 
 
+def _find_scans(src: Path) -> list[Path]:
+    """Without the crops, masks and sheets of a corpus that was prepared into `src` before."""
+    files = find_images(src)
+    folders = {folder for file in files for folder in file.parents if folder.is_relative_to(src)}
+    prepared = {folder for folder in folders if (folder / corpus.FORMAT_FILE).is_file()}
+    if src in prepared:
+        raise InputError(f"{src}: is already prepared; give the folder of its scans")
+    return [file for file in files if prepared.isdisjoint(file.parents)]
+
+
 def _read(scan: Path, mask_file: Path | None) -> _Picture:
-    grey = read_grey(scan)
+    grey = read_scan(scan)
     if mask_file is None:
         return shrunk(grey), None
     return shrunk(grey), shrunk(corpus.read_mask_for(grey, mask_file) * np.uint8(255)) > 127
@@ -145,16 +158,16 @@ def _index_row(crop: Crop, splits: dict[str, str]) -> dict[str, object]:
     }
 
 
-def _write_crops(folder: Path, crops: Sequence[Crop]) -> None:
+def _write_crops(folder: Path, crops: Sequence[Crop], labels: _Labels) -> None:
     images, masks = folder / corpus.IMAGES_FOLDER, folder / corpus.MASKS_FOLDER
     images.mkdir()
     masks.mkdir()
     for crop in crops:
-        Image.fromarray(crop.image).save(images / crop.file)
+        _save(images / crop.file, crop.image, [labels[crop.scan]])
         Image.fromarray(crop.mask).convert("L").save(masks / crop.file)
 
 
-def _write_sheets(folder: Path, crops: Sequence[Crop]) -> None:
+def _write_sheets(folder: Path, crops: Sequence[Crop], labels: _Labels) -> None:
     folder.mkdir()
     lines = [crops[start : start + 2] for start in range(0, len(crops), 2)]
     for number, start in enumerate(range(0, len(lines), _SHEET_ROWS), start=1):
@@ -164,4 +177,13 @@ def _write_sheets(folder: Path, crops: Sequence[Crop]) -> None:
             [text for crop in line for text in (crop.file, crop.rejection)] for line in page
         ]
         sheet = grid_sheet(cells, captions, max_cell=(480, 128))
-        sheet.save(folder / f"sheet_{number:03}.png", compress_level=1)
+        shown = [labels[crop.scan] for line in page for crop in line]
+        _save(folder / f"sheet_{number:03}.png", np.asarray(sheet), shown)
+
+
+def _save(path: Path, grey: np.ndarray, labels: Sequence[Mapping[str, str]]) -> None:
+    """What is cut from a generated image keeps its label. Several keep what they have in common."""
+    if generated := [set(label.items()) for label in labels if label["digital_source_type"]]:
+        save_labelled(path, grey, dict(sorted(set.intersection(*generated))))
+    else:
+        path.write_bytes(plain_png(grey))

@@ -23,6 +23,7 @@ _XMP = (
     f' Iptc4xmpExt:DigitalSourceType="http://cv.iptc.org/newscodes/digitalsourcetype/{SOURCE_TYPE}"/>'
     "</rdf:RDF></x:xmpmeta>"
 )
+_DETAILS = ("checkpoint_sha256", "seed", "mask", "style", "mask_sha256", "style_sha256")
 _HEADER_BYTES = 33  # a PNG's signature and its first chunk, which the label must follow
 
 
@@ -30,6 +31,18 @@ def content_hash(values: np.ndarray) -> str:
     digest = hashlib.sha256(str(values.shape).encode())
     digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()
+
+
+def read_label(path: Path) -> dict[str, str]:
+    """The provenance that `save_labelled` wrote. Every value is empty for any other file."""
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            text = image.info
+    except (OSError, ValueError, Image.DecompressionBombError):  # Reading its pixels says why.
+        text = {}
+    is_generated = SOURCE_TYPE in text.get(_XMP_KEY, "")
+    details = {key: text.get(key, "") if is_generated else "" for key in _DETAILS}
+    return {"digital_source_type": SOURCE_TYPE if is_generated else "", **details}
 
 
 def save_labelled(
@@ -43,9 +56,14 @@ def save_labelled(
 def labelled_png(image: Image.Image | np.ndarray, details: Mapping[str, str]) -> bytes:
     """A PNG with the IPTC digital source type, a notice, and `details` as text chunks."""
     texts = {_XMP_KEY: _XMP, "Description": _NOTICE, "Software": "ganblot-fast", **details}
-    # On grain, one filter and run lengths pack as tightly as any search, in a third of the time.
-    png = png_encode(np.ascontiguousarray(image), strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB)
+    png = plain_png(image)
     return b"".join([png[:_HEADER_BYTES], *starmap(_chunk, texts.items()), png[_HEADER_BYTES:]])
+
+
+def plain_png(image: Image.Image | np.ndarray) -> bytes:
+    # On grain, one filter and run lengths pack as tightly as any search, in a third of the time.
+    pixels = np.ascontiguousarray(image)
+    return bytes(png_encode(pixels, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB))
 
 
 @lru_cache(maxsize=1024)

@@ -6,15 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from PIL import Image
 
 from ganblot_fast.data import corpus
 from ganblot_fast.data.images import find_images, read_grey
-from ganblot_fast.data.provenance import SOURCE_TYPE
+from ganblot_fast.data.provenance import read_label
 from ganblot_fast.errors import InputError
 
 _OWN_FOLDERS = (corpus.FORMAT_FILE, "job.json", "metrics.json")  # Of prepare, synth and eval.
-_DETAILS = ("checkpoint_sha256", "seed", "mask", "style", "mask_sha256", "style_sha256")
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -26,18 +24,6 @@ def images_in(folder: Path) -> list[Path]:
 
 def name_within(path: Path, folder: Path) -> Path:
     return path.relative_to(folder if folder.is_dir() else folder.parent)
-
-
-def read_label(path: Path) -> dict[str, str]:
-    """The provenance that `save_labelled` wrote. Every value is empty for any other file."""
-    try:
-        with Image.open(path, formats=["PNG"]) as image:
-            text = image.info
-    except (OSError, ValueError, Image.DecompressionBombError):  # Reading its pixels says why.
-        text = {}
-    is_generated = SOURCE_TYPE in text.get("XML:com.adobe.xmp", "")
-    details = {key: text.get(key, "") if is_generated else "" for key in _DETAILS}
-    return {"digital_source_type": SOURCE_TYPE if is_generated else "", **details}
 
 
 def read_real(path: Path) -> np.ndarray:

@@ -13,6 +13,7 @@ from ganblot_fast.model.synthesizer import Synthesizer
 from ganblot_fast.model.tensor_files import reading, write_tensors
 
 FORMAT_VERSION = 1
+CHECKPOINT_FILE = "model.safetensors"  # in a run's folder
 BUNDLED = Path(__file__).with_name("small.safetensors")
 _STYLE_CODES = "style_codes"
 
@@ -31,11 +32,15 @@ def save_checkpoint(path: Path, synthesizer: Synthesizer, style_codes: Tensor, s
 
 
 def load_checkpoint(path: str | Path | None = None) -> Checkpoint:
-    """Read a checkpoint, or the bundled one."""
+    """Read a checkpoint, that of a run's folder, or the bundled one."""
     path = BUNDLED if path is None else Path(path)
+    if path.is_dir():
+        path /= CHECKPOINT_FILE
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint file")
     with reading(path, FORMAT_VERSION) as (tensors, header):
+        if "config" not in header:
+            raise InputError(f"{path}: is a run's state; give the {CHECKPOINT_FILE} beside it")
         style_codes = tensors.pop(_STYLE_CODES).clone()
         with torch.random.fork_rng(devices=[]):
             synthesizer = Synthesizer(Config.from_json(header["config"])).float()

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ganblot_fast.data.folders import LOCK_FILE, check_unused, locked
+from ganblot_fast.data.folders import check_unused, locked
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.processes import Processes
 
@@ -23,7 +23,7 @@ class Output:
         self.path, self._processes = path, processes
         self._drafts = f"{path}/{_PARTIAL}/{uuid.uuid4().hex}"
         if processes.rank == 0 and not (path / _RECORD).is_file():
-            check_unused(path, (LOCK_FILE, _PARTIAL))
+            check_unused(path)
 
     @contextmanager
     def claimed(self, record: dict[str, Any]) -> Iterator[None]:

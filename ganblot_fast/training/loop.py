@@ -16,7 +16,7 @@ from ganblot_fast.data.corpus import INDEX_FILE, Sample, load_split
 from ganblot_fast.data.folders import locked
 from ganblot_fast.data.sheet import spread
 from ganblot_fast.errors import InputError
-from ganblot_fast.model.checkpoint import load_checkpoint, save_checkpoint
+from ganblot_fast.model.checkpoint import CHECKPOINT_FILE, load_checkpoint, save_checkpoint
 from ganblot_fast.model.config import PRESETS, Config
 from ganblot_fast.model.devices import choose_device
 from ganblot_fast.model.processes import Processes, joined
@@ -26,8 +26,12 @@ from ganblot_fast.progress import progress_bar
 from ganblot_fast.training import run_folder
 from ganblot_fast.training.batches import Batches
 from ganblot_fast.training.initial import new_synthesizer
-from ganblot_fast.training.monitor import MOST_VALIDATION_STRIPS, Monitor, validate
-from ganblot_fast.training.run_folder import CHECKPOINT_FILE
+from ganblot_fast.training.monitor import (
+    MOST_VALIDATION_STRIPS,
+    Monitor,
+    check_tensorboard,
+    validate,
+)
 from ganblot_fast.training.settings import WINDOW_UNIT, Settings
 from ganblot_fast.training.step import Trainer
 from ganblot_fast.training.styles import StylePool, choose_showcase
@@ -45,6 +49,7 @@ def train_model(
     device: str | torch.device | None = None,
 ) -> int:
     """Train into `out`, or resume the run there. Return the steps done."""
+    check_tensorboard()
     device = choose_device(device)
     stored = run_folder.read_settings(out)
     # A run that has begun no longer needs the checkpoint that it began from.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
@@ -38,12 +39,15 @@ def validate(
     return {name: fmean(values) for name, values in scores.items()}
 
 
+def check_tensorboard() -> None:
+    if not find_spec("tensorboard"):
+        raise InputError("training needs TensorBoard; in the clone, run: pip install '.[train]'")
+
+
 class Monitor:
     def __init__(self, folder: Path, steps_done: int) -> None:
-        try:
-            from torch.utils.tensorboard import SummaryWriter
-        except ImportError as error:
-            raise InputError('training needs TensorBoard: pip install ".[train]"') from error
+        from torch.utils.tensorboard import SummaryWriter
+
         self._folder = folder
         # A killed run may have logged steps that are now done again.
         self._writer = SummaryWriter(folder / EVENTS_FOLDER, purge_step=steps_done + 1)

@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 
 from ganblot_fast.data.corpus import Sample
+from ganblot_fast.data.folders import check_unused
 from ganblot_fast.data.provenance import content_hash
 from ganblot_fast.errors import InputError
+from ganblot_fast.model.checkpoint import CHECKPOINT_FILE
 from ganblot_fast.model.config import Config
 from ganblot_fast.model.tensor_files import reading, write_tensors, write_whole
 from ganblot_fast.training.settings import Settings
 from ganblot_fast.training.step import Trainer
 
 FORMAT_VERSION = 1
-CHECKPOINT_FILE = "model.safetensors"
 STATE_FILE = "state.safetensors"
 SETTINGS_FILE = "settings.json"
 _MAY_CHANGE = ("format", "data", "steps", "save_interval", "cuda_graph", "mixed_precision")
@@ -40,8 +41,7 @@ def read_settings(folder: Path) -> dict[str, Any] | None:
     """Those of the run that can be resumed here, or None for a new one. Refuses other folders."""
     path = folder / SETTINGS_FILE
     if not path.is_file():
-        if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
-            raise InputError(f"{folder}: already exists and is not a run; choose another")
+        check_unused(folder)
         return None
     try:
         stored = json.loads(path.read_bytes())

@@ -236,6 +236,28 @@ def test_black_and_one_other_level_is_a_mask_either_way_round(level):
         assert np.array_equal(read_mask(lit.astype(np.min_scalar_type(level)) * level), MASK)
 
 
+def test_a_scan_is_not_taken_for_a_mask_nor_a_mask_for_a_scan(tmp_path):
+    mask = np.pad(MASK, 20)
+    soft = ndimage.gaussian_filter(mask.astype(float), 2)
+    grain = np.random.default_rng(0).normal(0, 2, mask.shape)
+    with pytest.raises(InputError, match="like a scan"):
+        read_mask(np.rint(200 - 150 * soft + grain).astype(np.uint8))
+    assert np.array_equal(read_mask(np.rint(200 - 150 * mask + grain).astype(np.uint8)), mask)
+    for level in (1, 255):
+        Image.fromarray(mask * np.uint8(level)).save(tmp_path / "a.png")
+        with pytest.raises(InputError, match="like a mask"):
+            images.read_scan(tmp_path / "a.png")
+    Image.fromarray(GREY).save(tmp_path / "a.png")
+    assert np.array_equal(images.read_scan(tmp_path / "a.png"), GREY)
+
+
+def test_images_in_other_formats_are_not_skipped_in_silence(tmp_path, caplog):
+    for name in ("a.jfif", "b.WEBP", "notes.txt"):
+        (tmp_path / name).touch()
+    assert find_images(tmp_path) == [tmp_path / "a.jfif"]
+    assert "(1)" in caplog.text and "b.WEBP" in caplog.text
+
+
 def test_find_images(tmp_path):
     with pytest.raises(InputError, match="no PNG"):
         find_images(tmp_path)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,8 +8,10 @@ from ganblot_fast.data.corpus import SPLITS, load_split
 from ganblot_fast.data.folders import staged_folder
 from ganblot_fast.data.pairing import match_masks
 from ganblot_fast.data.prepare import prepare_corpus
+from ganblot_fast.data.provenance import read_label, save_labelled
 from ganblot_fast.data.sources import assign_splits
 from ganblot_fast.data.strips import read_style
+from ganblot_fast.data.tables import read_csv, write_csv
 from ganblot_fast.errors import InputError
 
 
@@ -98,6 +102,40 @@ def test_edited_index_is_honoured_and_never_overwritten(src, out):
     index.write_bytes(edited.replace("yes", "maybe").encode())
     with pytest.raises(InputError, match="line 4: keep is 'maybe'"):
         load_split(out, "test")
+
+
+def test_a_source_in_two_splits_is_refused(src, out):
+    prepare_corpus(src, out)
+    rows = read_csv(out / "index.csv")
+    rows[0]["split"] = next(split for split in SPLITS if split != rows[0]["split"])
+    write_csv(out / "index.csv", rows)
+    with pytest.raises(InputError, match="lines 2 and 3: source 'a' is in two splits"):
+        load_split(out, "train")
+
+
+def test_a_corpus_among_the_scans_is_not_prepared_again(src):
+    assert prepare_corpus(src, src / "first").scans == prepare_corpus(src, src / "next").scans == 4
+    with pytest.raises(InputError, match="already prepared"):
+        prepare_corpus(src / "first", src / "last")
+
+
+def test_crops_of_generated_images_keep_their_label(src, out, scan):
+    save_labelled(src / "made.png", scan(9)[0], {"seed": "7"})
+    prepare_corpus(src, out)
+    for name in ("images/made_1.png", "sheets/sheet_001.png"):
+        label = read_label(out / name)
+        assert (label["digital_source_type"], label["seed"]) == ("trainedAlgorithmicMedia", "7")
+    assert not any(read_label(out / "images/loose_1.png").values())
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(src, out, monkeypatch):
+    out.mkdir(mode=0o700)
+    (out / ".DS_Store").touch()
+    before = out.stat()
+    monkeypatch.chdir(out)
+    prepare_corpus(src, Path())
+    assert (out.stat().st_ino, out.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert [path.name for path in out.glob(".*")] == [".DS_Store"] and len(load_all(out)) == 4
 
 
 def test_newer_format_is_refused(tmp_path):

@@ -83,7 +83,7 @@ def test_inputs_that_would_spoil_the_set_are_refused(build, ganblot, generated, 
     edited = shutil.copytree(data, tmp_path / "edited")
     index = (edited / "index.csv").read_text()
     (edited / "index.csv").write_text(index.replace(",test,", ",train,", 1))
-    assert "both in training and held out" in build(tmp_path / "set", real=edited)
+    assert "is in two splits" in build(tmp_path / "set", real=edited)
     assert not (tmp_path / "set").exists()
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 
 from ganblot_fast import GanBlot
 from ganblot_fast.data.layouts import draw_layouts
+from ganblot_fast.data.provenance import read_label
 from ganblot_fast.data.tables import read_csv
 from ganblot_fast.evaluation import cases
-from ganblot_fast.evaluation.folders import read_label
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -2,6 +2,7 @@ import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -39,10 +40,11 @@ def synth(checkpoint, tmp_path, monkeypatch):
 
 @pytest.fixture
 def save_masks(tmp_path):
-    def save(folder, names):
+    def save(folder, names, as_scans=False):
         for name, mask in zip(names, draw_layouts(len(names), 33, 50), strict=True):
             (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(mask).save(tmp_path / folder / name)
+            pixels = np.where(mask, 30, 200).astype(np.uint8) if as_scans else mask
+            Image.fromarray(pixels).save(tmp_path / folder / name)
 
     return save
 

@@ -112,7 +112,7 @@ def test_a_job_that_fails_before_its_first_image_leaves_the_folder_free(synth):
 def test_only_missing_images_are_made_again(synth, save_masks, stand_in_clip, monkeypatch):
     monkeypatch.setattr(job, "_BATCH_PAIRS", 2)
     save_masks("masks", ["a.png", "b.png", "c.png"])
-    save_masks("styles", ["s.png", "t.png"])
+    save_masks("styles", ["s.png", "t.png"], as_scans=True)
     inputs = "--masks", "masks", "--styles", "styles"
     assert synth(*inputs) == 0
     whole, neighbour = contents("out"), os.stat("out/images/b__s.png").st_ino
@@ -140,7 +140,7 @@ def teams(monkeypatch):
 def test_teams_give_the_same_images_and_resume(synth, unbroken, teams, save_masks, stand_in_clip):
     assert synth(*JOB) == 0 and teams.call_count == 1
     assert_same_job(contents("out"), unbroken)
-    save_masks("masks", [f"{number}.png" for number in range(5)])
+    save_masks("masks", [f"{number}.png" for number in range(5)], as_scans=True)
     inputs = "--masks", "masks", "--styles", "masks", "--out", "styled"
     assert synth(*inputs) == 0 and len(stand_in_clip) == 5
     whole = contents("styled")
@@ -163,7 +163,7 @@ def test_a_teams_error_is_reported_and_the_threads_are_given_back(synth, teams):
 
 
 def test_another_job_is_refused_with_what_differs(synth, save_masks, stand_in_clip, checkpoint):
-    save_masks("masks", ["a.png", "b.png"])
+    save_masks("masks", ["a.png", "b.png"], as_scans=True)
     assert synth("--masks", "masks") == 0
     os.remove("out/images/a__style1.png")
     before, loaded = contents("out"), load_checkpoint(checkpoint)

@@ -15,7 +15,7 @@ from ganblot_fast.data.tables import read_csv
 
 def test_files_are_labelled_and_equal_the_python_api(synth, save_masks, checkpoint, tmp_path):
     save_masks("masks", ["a.png", "b é.png"])
-    save_masks("styles", ["=s.png"])
+    save_masks("styles", ["=s.png"], as_scans=True)
     assert synth("--masks", "masks", "--styles", "styles", "--seed", "3") == 0
     rows = read_csv("out/manifest.csv")
     assert [row["file_name"] for row in rows] == ["images/a__=s.png", "images/b é__=s.png"]

@@ -58,6 +58,9 @@ def before_step(monkeypatch, number, action):
 def test_a_run_writes_a_checkpoint_and_labelled_sheets(prepared, corpus, style_encoder, tmp_path):
     assert run(prepared, tmp_path / "run").exit_code == 0
     checkpoint = load_checkpoint(tmp_path / "run/model.safetensors")
+    assert load_checkpoint(tmp_path / "run").sha256 == checkpoint.sha256
+    with pytest.raises(InputError, match="is a run's state"):
+        load_checkpoint(tmp_path / "run/state.safetensors")
     assert saved_step(tmp_path / "run") == 2
     codes = style_encoder([from_grey(torch.tensor(strip.image))[None] for strip in corpus])
     assert torch.cdist(checkpoint.style_codes, codes).amin(1).max() < 1e-2

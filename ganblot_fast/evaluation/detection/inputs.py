@@ -9,7 +9,7 @@ import numpy as np
 
 from ganblot_fast.data.corpus import FORMAT_FILE, MASKS_FOLDER, kept_rows
 from ganblot_fast.data.images import read_mask
-from ganblot_fast.data.provenance import content_hash
+from ganblot_fast.data.provenance import content_hash, read_label
 from ganblot_fast.data.sources import assign_sources, assign_splits
 from ganblot_fast.data.strips import read_style
 from ganblot_fast.errors import InputError
@@ -18,7 +18,6 @@ from ganblot_fast.evaluation.detection.tiles import strips_of
 from ganblot_fast.evaluation.folders import (
     images_in,
     name_within,
-    read_label,
     read_real,
 )
 from ganblot_fast.progress import tracked

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from ganblot_fast.model.linear_layers import LinearOnOneDnn
 from ganblot_fast.model.pixels import from_grey
 
 _BATCH = 16
+_GELU_SLOPE = 1.702
 _HUE_TURN = 2.2  # Radians from mid grey to white. Under π, so that black and white stay apart.
 
 
@@ -38,6 +40,37 @@ def tint_by_grey(images: Tensor) -> Tensor:
     return images - grey + torch.cos(_HUE_TURN * grey + phases)
 
 
+class _QuickGeluInPlace(nn.Module):
+    """x·sigmoid(1.702x). The fresh pages of open_clip's three temporaries cost a sixth of CLIP."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.requires_grad:
+            return x * torch.sigmoid(_GELU_SLOPE * x)
+        return F.silu(x.mul_(_GELU_SLOPE), inplace=True).div_(_GELU_SLOPE)
+
+
+def _load_image_tower(model: str, weights: str) -> tuple[Any, dict[str, Any]]:
+    """The frozen tower, and its weights' settings.
+
+    `open_clip.create_model` would first fill both towers at random, for 2 s and 800 MB.
+    """
+    import open_clip  # takes seconds, and synthesis from stored codes does without it
+
+    if not (settings := open_clip.get_pretrained_cfg(model, weights)):
+        raise InputError(f"cannot load CLIP {model}: open_clip has no weights '{weights}' for it")
+    try:
+        state = open_clip.factory.load_state_dict(open_clip.download_pretrained(settings))
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"cannot load CLIP {model}: {str(error).splitlines()[0]}") from error
+    sizes = open_clip.get_model_config(model)
+    with torch.device("meta"):
+        clip = open_clip.CLIP(**sizes)
+    clip.load_state_dict(state, assign=True)  # The file is mapped, so only what is used is read.
+    for block in clip.visual.transformer.resblocks if sizes.get("quick_gelu") else ():
+        block.mlp.gelu = _QuickGeluInPlace()
+    return clip.visual.float().eval().requires_grad_(False), settings
+
+
 class StyleEncoder(nn.Module):
     """Grey images [1, H, W] in [-1, 1], of any sizes, to codes [N, code_size]. Differentiable."""
 
@@ -45,16 +78,8 @@ class StyleEncoder(nn.Module):
     deviation: Tensor
 
     def __init__(self, config: Config) -> None:
-        import open_clip  # takes seconds, and synthesis from stored codes does without it
-
         super().__init__()
-        try:
-            clip = open_clip.create_model(config.clip_model, pretrained=config.clip_weights)
-        except (OSError, RuntimeError) as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"cannot load CLIP {config.clip_model}: {cause}") from error
-        self.visual = clip.visual.eval().requires_grad_(False)
-        settings = open_clip.get_model_preprocess_cfg(clip)
+        self.visual, settings = _load_image_tower(config.clip_model, config.clip_weights)
         self.side = max(self.visual.image_size)
         self.register_buffer("mean", torch.tensor(settings["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(settings["std"]).view(3, 1, 1))

@@ -23,9 +23,12 @@ class VggFeatures(nn.Module):
         try:
             import timm
 
-            vgg = timm.create_model(VGG, pretrained=True)
+            with torch.device("meta"):  # Or its unused classifier costs 1 s and 1 GB.
+                vgg = timm.create_model(VGG)
+            state = timm.models.load_state_dict_from_hf(f"timm/{VGG}")
         except (ImportError, OSError, RuntimeError) as error:
             raise InputError(f"cannot load {VGG}: {str(error).splitlines()[0]}") from error
+        vgg.load_state_dict(state, assign=True)
         self.padding = padding
         self.blocks = nn.ModuleList(
             nn.ModuleList(vgg.get_submodule(f"features.{index}") for index in block)

@@ -61,9 +61,12 @@ def band_contrast(grey: np.ndarray) -> np.ndarray:
     return contrast + faintness * (averaged - contrast)
 
 
-def band_mask(grey: np.ndarray) -> np.ndarray:
-    """True where a pixel has at least half the peak contrast of the band that it belongs to."""
-    scale, contrast = band_scale(grey), band_contrast(grey)
+def band_mask(grey: np.ndarray, contrast: np.ndarray | None = None) -> np.ndarray:
+    """True where a pixel has at least half the peak contrast of the band that it belongs to.
+
+    A caller that has the image's `band_contrast` may pass it.
+    """
+    scale, contrast = band_scale(grey), band_contrast(grey) if contrast is None else contrast
     grain = float(np.median(np.abs(grey - ndimage.uniform_filter(grey.astype(np.float32), 3))))
     floor = max(_MIN_CONTRAST, 3 * grain)
     slope = scale * ndimage.correlate1d(contrast, [-0.5, 0, 0.5], axis=0)

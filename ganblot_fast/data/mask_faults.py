@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ganblot_fast.data.bands import band_contrast, blobs
+from ganblot_fast.data.bands import blobs
 
 _MAX_COVERAGE = 0.4
 _MIN_TIDY_SHARE = 0.65  # Of a mask's area, in solid blobs shaped like bands.
@@ -14,8 +14,8 @@ _MAX_INK = 0.002  # Of the crop.
 _MAX_UNEXPLAINED = 0.3  # Area as dark as the bands but far from them, over the mask's area.
 
 
-def mask_fault(grey: np.ndarray, mask: np.ndarray) -> str:
-    """Why the mask is unfit for its crop, or "" if it is fit."""
+def mask_fault(grey: np.ndarray, mask: np.ndarray, contrast: np.ndarray) -> str:
+    """Why the mask is unfit for a crop with this `band_contrast`, or "" if it is fit."""
     if not mask.any():
         return "no band found"
     if mask.mean() > _MAX_COVERAGE:
@@ -23,7 +23,6 @@ def mask_fault(grey: np.ndarray, mask: np.ndarray) -> str:
     strokes = ndimage.black_tophat(grey, (1, _WIDEST_STROKE)) > _INK_CONTRAST
     if np.count_nonzero(strokes & ~mask) > _MAX_INK * grey.size:
         return "writing or many specks"
-    contrast = band_contrast(grey)
     if _tidy_area(mask, contrast) < _MIN_TIDY_SHARE * mask.sum():
         return "blotches, not bands"
     unexplained = (contrast > np.median(contrast[mask])) & ~ndimage.maximum_filter(mask, 9)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from ganblot_fast.data import corpus
-from ganblot_fast.data.bands import band_mask
+from ganblot_fast.data.bands import band_contrast, band_mask
 from ganblot_fast.data.folders import staged_folder
 from ganblot_fast.data.images import find_images, read_all, read_scan
 from ganblot_fast.data.mask_faults import mask_fault
@@ -103,12 +103,17 @@ def _cut(picture: _Picture) -> list[tuple[np.ndarray, np.ndarray, str]]:
     """Each crop with its mask and any fault of that mask."""
     grey, mask = picture
     if mask is None:
-        pairs = [(strip, band_mask(strip)) for strip in band_strips(grey)]
-        return [(*pair, mask_fault(*pair)) for pair in pairs]
+        return [_thresholded(strip) for strip in band_strips(grey)]
     grey = dark_on_light(grey)
     # The user's mask, drawn as a clean blot, shows the rows better than the scan does.
     boxes = strip_boxes(np.where(mask, np.uint8(128), np.uint8(255)))
     return [(grey[box].copy(), mask[box].copy(), "") for box in boxes]
+
+
+def _thresholded(strip: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    contrast = band_contrast(strip)
+    mask = band_mask(strip, contrast)
+    return strip, mask, mask_fault(strip, mask, contrast)
 
 
 def _without_copies(crops: Iterable[Crop]) -> list[Crop]:
@@ -134,13 +139,12 @@ def _without_copies(crops: Iterable[Crop]) -> list[Crop]:
 
 def _stems(names: Sequence[Path]) -> list[str]:
     """A distinct stem for each scan, safe on any file system and in a spreadsheet."""
-    stems, taken = [], set()
+    stems, taken, copies = [], set(), dict[str, int]()
     for name in names:
         stem = base = re.sub(r"[^\w-]+", "_", name.stem).strip("_-")[:60] or "scan"
-        copies = 1
         while stem.casefold() in taken:
-            copies += 1
-            stem = f"{base}-{copies}"
+            copies[base] = copies.get(base, 1) + 1  # Thousands of scans may share a name.
+            stem = f"{base}-{copies[base]}"
         taken.add(stem.casefold())
         stems.append(stem)
     return stems

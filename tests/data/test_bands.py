@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from ganblot_fast.data.bands import band_mask, mask_iou
+from ganblot_fast.data.bands import band_contrast, band_mask, mask_iou
 from ganblot_fast.data.mask_faults import mask_fault
+
+
+def fault(grey, mask):
+    return mask_fault(grey, mask, band_contrast(grey))
 
 
 def draw_strip(strengths, thickness, seed=0, grain=1.5):
@@ -23,7 +27,7 @@ def test_each_band_is_recovered_whatever_its_neighbours_strength(thickness):
     mask = band_mask(grey)
     for left in range(9, 259, 50):
         assert mask_iou(mask[:, left : left + 50], truth[:, left : left + 50]) > 0.88
-    assert mask_fault(grey, mask) == ""
+    assert fault(grey, mask) == ""
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -52,10 +56,10 @@ def test_specks_and_edges_are_not_bands():
 
 def test_faults_have_their_reasons():
     grey, truth = draw_strip([150] * 5, 10)
-    assert mask_fault(grey, np.zeros_like(truth)) == "no band found"
-    assert mask_fault(grey, ~truth) == "mask covers too much"
-    assert mask_fault(grey, truth & (np.arange(270) < 110)) == "dark marks outside the mask"
+    assert fault(grey, np.zeros_like(truth)) == "no band found"
+    assert fault(grey, ~truth) == "mask covers too much"
+    assert fault(grey, truth & (np.arange(270) < 110)) == "dark marks outside the mask"
     grey[5:20, 20:80:6] = 0
-    assert mask_fault(grey, truth) == "writing or many specks"
+    assert fault(grey, truth) == "writing or many specks"
     grey, truth = draw_strip([150, 0, 0], 60)
-    assert mask_fault(grey, truth) == "blotches, not bands"
+    assert fault(grey, truth) == "blotches, not bands"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ganblot_fast.data.bands import band_mask, mask_iou
+from ganblot_fast.data.bands import band_contrast, band_mask, mask_iou
 from ganblot_fast.data.layouts import draw_layouts
 from ganblot_fast.data.mask_faults import mask_fault
 from ganblot_fast.data.strips import band_strips, read_style, shrunk, strip_boxes
@@ -16,7 +16,7 @@ def test_crop_holds_the_bands_and_the_mask_finds_them(scan, thickness, membrane)
     assert truth[box].sum() == truth.sum()
     mask = band_mask(grey[box])
     assert mask_iou(mask, truth[box]) > 0.85
-    assert mask_fault(grey[box], mask) == ""
+    assert mask_fault(grey[box], mask, band_contrast(grey[box])) == ""
 
 
 def test_each_row_gets_a_crop_inside_the_membrane(scan):

@@ -9,10 +9,11 @@ from PIL import Image
 
 from ganblot_fast.data import corpus
 from ganblot_fast.data.corpus import Sample, kept_rows
+from ganblot_fast.data.images import read_all
 from ganblot_fast.data.layouts import draw_layouts
 from ganblot_fast.data.sheet import spread
 from ganblot_fast.errors import InputError
-from ganblot_fast.evaluation.lpips import SMALLEST_SIDE
+from ganblot_fast.evaluation.lpips import check_size
 
 RESYNTHESIS, REAL_MASKS, DRAWN_LAYOUTS, EMPTY_MASKS = (
     "resynthesis",
@@ -60,6 +61,7 @@ class Cases:
             raise InputError(f"{data}: the {split} split has no crops")
         self._data = data
         self._rows = sorted(rows, key=lambda row: (row["source"], row["file"]))
+        read_all(self._check, self._rows)
         self.count = len(rows)
         self.sources = sorted({row["source"] for row in rows})
         self.grid = _grid([self._load(row) for row in spread(self._rows, _GRID_SIDE)])
@@ -70,13 +72,11 @@ class Cases:
             yield Case(f"p3_{number:04}", RESYNTHESIS, sample.name, sample.mask, sample)
 
     def _load(self, row: dict[str, str]) -> Sample:
-        sample = corpus.load_sample(self._data, row)
-        if min(sample.image.shape) < SMALLEST_SIDE:
-            raise InputError(
-                f"{row['file']}: LPIPS needs {SMALLEST_SIDE} pixels a side; "
-                f"set its keep to 0 in {self._data / corpus.INDEX_FILE}"
-            )
-        return sample
+        return corpus.load_sample(self._data, row)
+
+    def _check(self, row: dict[str, str]) -> None:
+        advice = f"set its keep to 0 in {self._data / corpus.INDEX_FILE}"
+        check_size(row["file"], self._load(row).image, advice)
 
 
 def _grid(samples: list[Sample]) -> list[list[Case]]:

@@ -10,7 +10,6 @@ import numpy as np
 from ganblot_fast.data.folders import staged_folder
 from ganblot_fast.data.tables import write_csv
 from ganblot_fast.evaluation.cases import GRID_KINDS, RESYNTHESIS, Cases
-from ganblot_fast.evaluation.folders import images_in
 from ganblot_fast.evaluation.intervals import caution, mean_over_sources
 from ganblot_fast.evaluation.lpips import Lpips
 from ganblot_fast.evaluation.measures import MEASURES
@@ -20,6 +19,7 @@ from ganblot_fast.evaluation.records import write_record
 from ganblot_fast.evaluation.rivals import Rival
 from ganblot_fast.evaluation.sheets import write_sheets
 from ganblot_fast.evaluation.streams import check_distinct, grouped
+from ganblot_fast.evaluation.unpaired import checked_sample
 from ganblot_fast.model.devices import choose_device
 
 FORMAT_VERSION = 1
@@ -41,7 +41,7 @@ def evaluate(
         cases = Cases(data, split)
         grid = [case for row in cases.grid for case in row]
         rivals = {name: Rival(path, cases.resyntheses(), grid) for name, path in compare.items()}
-        unpaired_files = {name: images_in(path) for name, path in unpaired.items()}
+        unpaired_files = {name: checked_sample(path) for name, path in unpaired.items()}
 
         benchmark = Benchmark(model, rivals, Lpips(choose_device(device)), folder, seed)
         for name, files in unpaired_files.items():

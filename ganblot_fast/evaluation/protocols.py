@@ -12,9 +12,8 @@ from ganblot_fast.data.bands import band_mask, mask_iou
 from ganblot_fast.data.images import read_grey
 from ganblot_fast.data.provenance import save_labelled
 from ganblot_fast.data.sheet import spread
-from ganblot_fast.errors import InputError
 from ganblot_fast.evaluation.cases import Case, Cases
-from ganblot_fast.evaluation.lpips import SMALLEST_SIDE, Lpips
+from ganblot_fast.evaluation.lpips import Lpips
 from ganblot_fast.evaluation.measures import control, fidelity
 from ganblot_fast.evaluation.rivals import Rival
 from ganblot_fast.evaluation.unpaired import MOST_IMAGES, ImageSet
@@ -96,10 +95,8 @@ class Benchmark:
 
     def run_unpaired(self, name: str, files: Sequence[Path]) -> None:
         method = self.methods[name] = Method()
-        for file in tracked(spread(files, MOST_IMAGES), "Unpaired images"):
+        for file in tracked(files, "Unpaired images"):
             image = read_grey(file)
-            if min(image.shape) < SMALLEST_SIDE:
-                raise InputError(f"{file}: is under {SMALLEST_SIDE} pixels a side")
             method.image_set.add(image, self._lpips.measure([image])[1][0])
 
     def _remade(self, cases: Iterator[Case]) -> Iterator[tuple[Case, np.ndarray]]:

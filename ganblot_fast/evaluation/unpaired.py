@@ -1,14 +1,26 @@
 """Measures that compare a set of images with the real ones, and need no pairing."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import wasserstein_distance
 
+from ganblot_fast.data.images import read_all, read_grey
+from ganblot_fast.data.sheet import spread
+from ganblot_fast.evaluation.folders import images_in
+from ganblot_fast.evaluation.lpips import check_size
 from ganblot_fast.evaluation.measures import grain
 
 MOST_IMAGES = 500
+
+
+def checked_sample(folder: Path) -> list[Path]:
+    """The files to measure. One error names all that cannot be."""
+    files = spread(images_in(folder), MOST_IMAGES)
+    read_all(lambda file: check_size(file, read_grey(file), "crop it or move it away"), files)
+    return files
 
 
 @dataclass

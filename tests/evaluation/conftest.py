@@ -1,7 +1,6 @@
 """A tiny corpus, images made from it, and the pretrained networks loaded once."""
 
 import sys
-from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -45,10 +44,8 @@ def ganblot():
 @pytest.fixture(scope="package", autouse=True)
 def networks_loaded_once(vgg_distance):
     with pytest.MonkeyPatch.context() as patch:
-        encoder = cache(StyleEncoder)
-        patch.setattr("ganblot_fast.synthesis.ganblot.StyleEncoder", encoder)
+        patch.setattr("ganblot_fast.synthesis.ganblot.StyleEncoder", cache(StyleEncoder))
         detection = "ganblot_fast.evaluation.detection"
-        patch.setattr(f"{detection}.features.StyleEncoder", lambda c: deepcopy(encoder(c)))
         features = cache(Features)
         patch.setattr(f"{detection}.scoring.Features", features)
         patch.setattr(f"{detection}.report.Features", features)

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -123,6 +125,23 @@ def test_detectors_are_not_tested_on_their_own_sources(ganblot, built, fitted, t
     command = "detect", "report", built, "--out", tmp_path / "out", "--detectors"
     assert f"was fitted on '{source}'" in ganblot(*command, tmp_path / "leaky")
     assert "is not a file made by" in ganblot(*command, built / "index.csv")
+
+
+def test_bad_tiles_are_named_before_clip_loads(ganblot, built, fitted, tmp_path, monkeypatch):
+    for module in ("scoring", "report"):
+        monkeypatch.setattr(f"ganblot_fast.evaluation.detection.{module}.Features", None)
+    folder = shutil.copytree(built, tmp_path / "set")
+    for split, command in {"train": ["fit"], "test": ["report", "--detectors", fitted]}.items():
+        files = [row["file"] for row in TileSet.read(built).split(split)[-2:]]
+        for file in files:
+            (folder / file).unlink()
+        message = ganblot("detect", *command, folder, "--out", tmp_path / "out")
+        assert all(file in message for file in files)
+
+
+def test_a_report_on_tables_needs_no_torch():
+    code = "import sys, ganblot_fast.evaluation.detection.report; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 class ResidualsAlone:

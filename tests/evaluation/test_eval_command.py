@@ -82,6 +82,21 @@ def test_missing_and_wrong_sized_images_are_named(ganblot, data, first, tmp_path
     assert list(tmp_path.iterdir()) == [theirs]
 
 
+def test_unusable_images_are_named_before_the_networks_load(ganblot, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("ganblot_fast.evaluation.evaluate.Lpips", None)
+    monkeypatch.setattr(cases, "_GRID_SIDE", 1)
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    Image.new("L", (2049, 2048)).save(theirs / "large.png")
+    Image.new("L", (99, 15)).save(theirs / "thin.png")
+    message = ganblot("eval", data, "--out", tmp_path / "out", "--unpaired", theirs)
+    assert "large.png: is 2049×2048" in message and "thin.png: is 99×15" in message
+    edited = shutil.copytree(data, tmp_path / "edited")
+    last = [row["file"] for row in read_csv(data / "index.csv") if row["split"] == "test"][-1]
+    (edited / "masks" / last).unlink()
+    assert f"{last}: cannot be read" in ganblot("eval", edited, "--out", tmp_path / "out")
+
+
 def test_a_missing_extra_is_named(ganblot, data, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ganblot_fast.evaluation.study.make", None)
     options = "--real", data, "--synthetic", "other", "--out", tmp_path / "out"

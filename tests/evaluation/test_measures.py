@@ -6,14 +6,17 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from torchmetrics.functional import image as torchmetrics
 
+from ganblot_fast import backend
 from ganblot_fast.data.corpus import Sample
 from ganblot_fast.data.layouts import draw_layouts
 from ganblot_fast.evaluation.cases import EMPTY_MASKS, REAL_MASKS, Case
 from ganblot_fast.evaluation.detection.rates import Outcomes
 from ganblot_fast.evaluation.detection.residuals import residual_features
 from ganblot_fast.evaluation.intervals import caution, mean_over_sources
+from ganblot_fast.evaluation.lpips import Lpips
 from ganblot_fast.evaluation.measures import control, fidelity, grain
 from ganblot_fast.evaluation.unpaired import ImageSet, squared_mmd
+from ganblot_fast.ops import cpu_backend
 
 
 @pytest.fixture
@@ -46,6 +49,13 @@ def test_lpips_agrees_with_torchmetrics_on_the_same_weights(pair, vgg_distance, 
     distances, _ = ours.measure([*pair, pair[0]])
     assert expected > 0.1
     assert distances == pytest.approx([0, expected.item(), 0], abs=1e-4)
+
+
+def test_lpips_needs_no_compiled_kernels(pair, vgg_distance, monkeypatch):
+    expected, _ = vgg_distance().measure(pair)
+    monkeypatch.setattr(cpu_backend, "_native", None)
+    with backend("reference"):
+        assert Lpips(torch.device("cpu")).measure(pair)[0] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("deviation", [1, 3, 8])
@@ -96,9 +106,10 @@ def test_intervals_count_sources_and_not_images():
 def test_rates_agree_with_scikit_learn(seed, count, decimals):
     truth = np.arange(count) % 3 == 0
     scores = np.random.default_rng(seed).normal(truth).round(decimals)
-    rates = Outcomes(truth, scores > 0.5, scores, ["one"] * count).rates()
+    outcomes = Outcomes(truth, scores > 0.5, scores, ["one"] * count)
     fprs, tprs, _ = metrics.roc_curve(truth, scores, drop_intermediate=False)
-    assert {name: rate["mean"] for name, rate in rates.items()} == pytest.approx(
+    np.testing.assert_allclose(outcomes.roc_curve(), (fprs, tprs))
+    assert {name: rate["mean"] for name, rate in outcomes.rates().items()} == pytest.approx(
         {
             "tpr": metrics.recall_score(truth, scores > 0.5),
             "fpr": 1 - metrics.recall_score(~truth, scores <= 0.5),

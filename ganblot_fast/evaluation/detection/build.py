@@ -21,6 +21,7 @@ from ganblot_fast.evaluation.detection.tile_set import (
     write_set,
 )
 from ganblot_fast.evaluation.detection.tiles import HEIGHT, WIDTH, cut_tiles, strips_of
+from ganblot_fast.evaluation.folders import images_in
 from ganblot_fast.evaluation.streams import check_distinct, grouped
 from ganblot_fast.progress import tracked
 
@@ -41,9 +42,12 @@ def build_set(
     check_distinct(names)
     random, inputs = Random(seed), Inputs()
     with staged_folder(out) as folder:
+        generated = {**synthetic, **held_out}
+        # Listed first, so that a wrong path is refused before any scan is read.
+        files = {subset: images_in(path) for subset, path in generated.items()}
         inputs.add_real(real)
-        for subset, path in {**synthetic, **held_out}.items():
-            inputs.add_synthetic(subset, path, subset in held_out)
+        for subset, path in generated.items():
+            inputs.add_synthetic(subset, path, files[subset], subset in held_out)
         images = inputs.images
         if control == "real-vs-real":
             images = [image for image in images if image.row["label"] == REAL]

@@ -1,52 +1,28 @@
-"""What the three detectors see of a tile. One pass through CLIP serves two of them."""
+"""What the three detectors see of a tile."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 from ganblot_fast.evaluation.detection.residuals import residual_features
-from ganblot_fast.model.config import PRESETS
-from ganblot_fast.model.devices import choose_device
-from ganblot_fast.model.linear_layers import LinearOnOneDnn
-from ganblot_fast.model.style_encoder import StyleEncoder
 
 CLIP, CLIP_LAYERS, RESIDUAL = "clip", "clip_layers", "residual"
 DETECTORS = (CLIP, CLIP_LAYERS, RESIDUAL)
-# A tile enlarged by half. In cross-validation a larger one was no more accurate, and half as fast.
-_CLIP_SIZE = (96, 192)
 _BATCH = 32
 
 
 class Features:
     def __init__(self, device: str | None) -> None:
-        self._clip = StyleEncoder(PRESETS["small"]).to(choose_device(device))
-        visual = self._clip.visual
-        first, patches = visual.positional_embedding[:1], visual.positional_embedding[1:]
-        grid = [side // patch for side, patch in zip(_CLIP_SIZE, visual.patch_size, strict=True)]
-        square = patches.T.reshape(1, -1, *visual.grid_size)
-        resized = F.interpolate(square, grid, mode="bicubic", antialias=True)
-        visual.positional_embedding.data = torch.cat([first, resized[0].flatten(1).T])
+        # Refusing bad input, and reporting on tables alone, need not wait for torch.
+        from ganblot_fast.evaluation.detection.clip_features import ClipFeatures
+
+        self._clip = ClipFeatures(device)
 
     def in_batches(self, tiles: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
         """Each detector's features [N, size], for a few tiles at a time."""
         remaining = iter(tiles)
         while batch := list(islice(remaining, _BATCH)):
+            codes, layers = self._clip(np.stack(batch))
             residual = np.array([residual_features(tile) for tile in batch])
-            yield {**self._clip_features(np.stack(batch)), RESIDUAL: residual}
-
-    @torch.no_grad()
-    def _clip_features(self, tiles: np.ndarray) -> dict[str, np.ndarray]:
-        greys = torch.tensor(tiles, device=self._clip.mean.device)[:, None] / 255
-        images = F.interpolate(greys, _CLIP_SIZE, mode="bicubic")
-        with LinearOnOneDnn():
-            output = self._clip.visual.forward_intermediates(
-                (images - self._clip.mean) / self._clip.deviation,
-                output_fmt="NLC",
-                output_extra_tokens=True,
-            )
-        class_tokens = torch.cat(output["image_intermediates_prefix"], dim=1)
-        layers = F.layer_norm(class_tokens, class_tokens.shape[2:]).flatten(1)
-        return {CLIP: output["image_features"].cpu().numpy(), CLIP_LAYERS: layers.cpu().numpy()}
+            yield {CLIP: codes, CLIP_LAYERS: layers, RESIDUAL: residual}

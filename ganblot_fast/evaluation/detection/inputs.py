@@ -57,8 +57,8 @@ class Inputs:
                 self._styles |= dict.fromkeys(hashes, source)
                 self._add(path, folder, REAL, subset, source)
 
-    def add_synthetic(self, subset: str, folder: Path, held_out: bool) -> None:
-        labels = {path: read_label(path) for path in images_in(folder)}
+    def add_synthetic(self, subset: str, folder: Path, files: list[Path], held_out: bool) -> None:
+        labels = {path: read_label(path) for path in files}
         foreign = [path for path, label in labels.items() if not label["checkpoint_sha256"]]
         sources = self._by_folder(folder, foreign, held_out) if foreign else {}
         for path, source in sources.items():

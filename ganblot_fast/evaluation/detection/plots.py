@@ -5,7 +5,6 @@ from io import BytesIO
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_curve
 
 from ganblot_fast.evaluation.detection.rates import Outcomes
 from ganblot_fast.evaluation.detection.tiles import CONDITIONS
@@ -22,8 +21,9 @@ def plot_detector(by_condition: Mapping[str, Outcomes]) -> bytes:
     roc.set(title="ROC", xlabel="FPR", ylabel="TPR")
     for panel, (condition, outcomes) in zip(panels, by_condition.items(), strict=False):
         assert outcomes.scores is not None
-        fprs, tprs, _ = roc_curve(outcomes.is_synthetic, outcomes.scores)
-        roc.plot(fprs, tprs, _LINES[condition], color="black", linewidth=1.2, label=condition)
+        roc.plot(
+            *outcomes.roc_curve(), _LINES[condition], color="black", linewidth=1.2, label=condition
+        )
         bins = np.histogram_bin_edges(outcomes.scores, _BINS)
         for label, side in (("real", ~outcomes.is_synthetic), ("synthetic", outcomes.is_synthetic)):
             shares = np.histogram(outcomes.scores[side], bins)[0] / side.sum()

@@ -31,6 +31,12 @@ class Outcomes:
             for name, value in self._rates(np.ones(len(self.flagged)), ranks).items()
         }
 
+    def roc_curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """FPR and TPR at each threshold."""
+        assert self.scores is not None
+        ranks, synthetic = _ranks(self.scores), self.is_synthetic
+        return _share_from_top(ranks, ~synthetic), _share_from_top(ranks, synthetic)
+
     def _rates(self, weights: np.ndarray, ranks: np.ndarray | None) -> dict[str, float]:
         synthetic, real = weights * self.is_synthetic, weights * ~self.is_synthetic
         tpr, fpr = (side @ self.flagged / side.sum() for side in (synthetic, real))

@@ -45,6 +45,7 @@ def report_detectors(
         judged = {name: _read(table, tile_set) for name, table in {**seen, **unseen}.items()}
         if detectors_file:
             detectors = _load_for(rows, detectors_file, tile_set.control)
+            tile_set.check_tiles(TEST)
             judged = _run(detectors, tile_set, Features(device)) | judged
             has_seen.update(DETECTORS if detectors.checkpoints else ())
 

@@ -15,7 +15,7 @@ from ganblot_fast.data.tables import write_csv
 from ganblot_fast.errors import InputError
 from ganblot_fast.evaluation.detection.detectors import Detectors
 from ganblot_fast.evaluation.detection.features import DETECTORS, Features
-from ganblot_fast.evaluation.detection.tile_set import TileSet
+from ganblot_fast.evaluation.detection.tile_set import TRAIN, TileSet
 from ganblot_fast.evaluation.detection.tiles import cut_tiles, mirrored_to_fit, strips_of
 from ganblot_fast.evaluation.folders import images_in, name_within, staged_file
 from ganblot_fast.progress import tracked
@@ -26,6 +26,7 @@ _MOST_TILES = 16  # Of one image.
 def fit_detectors(folder: Path, out: Path, device: str | None) -> Detectors:
     tile_set = TileSet.read(folder)
     with staged_file(out) as file:
+        tile_set.check_tiles(TRAIN)
         detectors = Detectors.fit(tile_set, Features(device))
         detectors.save(file)
     return detectors

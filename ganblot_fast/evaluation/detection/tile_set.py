@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ganblot_fast.data.images import read_grey
+from ganblot_fast.data.images import read_all, read_grey
 from ganblot_fast.data.tables import read_numbered_rows, write_csv
 from ganblot_fast.errors import InputError
 from ganblot_fast.evaluation.blind import save_blind
@@ -51,6 +51,10 @@ class TileSet:
         if tile.shape != (HEIGHT, WIDTH):
             raise InputError(f"{self.folder / row['file']}: is not a tile of {WIDTH}×{HEIGHT}")
         return tile
+
+    def check_tiles(self, split: str) -> None:
+        """One error names every tile that cannot be used."""
+        read_all(lambda row: self.tile(row).shape, self.split(split))
 
 
 def check_splits(rows: Sequence[Row]) -> None:

@@ -52,7 +52,7 @@ class _QuickGeluInPlace(nn.Module):
 def _load_image_tower(model: str, weights: str) -> tuple[Any, dict[str, Any]]:
     """The frozen tower, and its weights' settings.
 
-    `open_clip.create_model` would first fill both towers at random, for 2 s and 800 MB.
+    `open_clip.create_model` would first fill both towers at random, for 1.5 s and 700 MiB.
     """
     import open_clip  # takes seconds, and synthesis from stored codes does without it
 

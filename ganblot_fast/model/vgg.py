@@ -23,7 +23,7 @@ class VggFeatures(nn.Module):
         try:
             import timm
 
-            with torch.device("meta"):  # Or its unused classifier costs 1 s and 1 GB.
+            with torch.device("meta"):  # Or its unused classifier is filled at random, and read.
                 vgg = timm.create_model(VGG)
             state = timm.models.load_state_dict_from_hf(f"timm/{VGG}")
         except (ImportError, OSError, RuntimeError) as error:

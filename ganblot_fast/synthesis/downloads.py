@@ -1,6 +1,7 @@
 """Keeps a GPU busy: results are copied while the next are computed."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 import torch
@@ -8,18 +9,22 @@ from torch import Tensor
 
 
 def to_arrays(batches: Iterable[Tensor]) -> Iterator[np.ndarray]:
-    """On a GPU, each batch is handed over only once the next has been launched."""
-    previous = None
-    for batch in batches:
-        if batch.is_cpu:
-            yield batch.numpy()
+    return chain.from_iterable(groups_to_arrays([batch] for batch in batches))
+
+
+def groups_to_arrays(groups: Iterable[list[Tensor]]) -> Iterator[list[np.ndarray]]:
+    """On a GPU, nothing waits for a group of batches until the next group has been launched."""
+    previous: list[_Download] = []
+    for group in groups:
+        if group[0].is_cpu:
+            yield [batch.numpy() for batch in group]
             continue
-        download = _Download(batch)
+        downloads = list(map(_Download, group))
         if previous:
-            yield previous.result()
-        previous = download
+            yield [download.result() for download in previous]
+        previous = downloads
     if previous:
-        yield previous.result()
+        yield [download.result() for download in previous]
 
 
 class _Download:

@@ -4,6 +4,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -17,7 +18,7 @@ from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint
 from ganblot_fast.model.devices import choose_device
 from ganblot_fast.model.graphs import Replayed
-from ganblot_fast.synthesis import precision
+from ganblot_fast.synthesis import downloads, job, precision
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.keys import pair_keys
 from ganblot_fast.training.samples import sample_sheet
@@ -59,6 +60,25 @@ def test_a_thread_runs_the_function_before_it_captures_it(graphs):
     with ThreadPoolExecutor(1) as pool:
         results += pool.map(lambda n: replayed(None, torch.tensor(n)), range(2, 5))
     assert len(graphs) == 1 and torch.stack(results).tolist() == [1, 2, 3, 4, 5]
+
+
+def test_a_turn_is_waited_for_only_once_the_next_is_launched(checkpoint, monkeypatch):
+    model = GanBlot.load(checkpoint, "cpu")
+    masks = [draw_layouts(1, 16, width)[0] for width in range(16, 112, 16)]
+    expected, render, events = model.synthesize(masks), model.engine.render, []
+
+    def launch(*arguments):
+        events.append("L")
+        return SimpleNamespace(is_cpu=False, images=render(*arguments))
+
+    def download(batch):
+        return SimpleNamespace(result=lambda: events.append("w") or batch.images.numpy())
+
+    monkeypatch.setattr(job, "_BATCH_PAIRS", 6)  # two batches of three styles
+    monkeypatch.setattr(model.engine, "render", launch)
+    monkeypatch.setattr(downloads, "_Download", download)
+    assert all(map(np.array_equal, model.synthesize(masks), expected))
+    assert "".join(events) == "LL" + "LLww" * 2 + "ww"
 
 
 def test_the_bundled_model_is_within_a_grey_level_in_half_precision():

@@ -112,4 +112,5 @@ class GanBlot:
 
     def _codes(self, strips: Sequence[np.ndarray]) -> Tensor:
         self.engine.release_buffers()  # CLIP and the decoder then share one peak
-        return torch.cat(list(self.style_encoder.encode_strips(strips)))
+        with torch.autocast(self.engine.device.type, enabled=False):
+            return torch.cat(list(self.style_encoder.encode_strips(strips)))

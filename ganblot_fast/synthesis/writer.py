@@ -16,6 +16,7 @@ from ganblot_fast.data.provenance import save_labelled
 from ganblot_fast.data.tables import write_csv
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.processes import Processes
+from ganblot_fast.ops import cpu_backend, dispatch
 from ganblot_fast.progress import tracked
 from ganblot_fast.synthesis.dataset import Dataset, Request
 from ganblot_fast.synthesis.engine import Engine
@@ -88,7 +89,8 @@ def _write_images(
 def _suits_teams(engine: Engine, job: Job, turns: int) -> bool:
     """Many small masks: they spend the most time in Python, and their buffers are small."""
     return (
-        engine.device.type == "cpu"
+        # A forced backend holds only in the caller's thread.
+        dispatch.select(torch.empty(0, device=engine.device)) is cpu_backend
         and torch.get_num_threads() % TEAMS == 0
         and turns >= _FEWEST_TURNS_FOR_TEAMS
         and engine.masks_at_once(max(map(math.prod, job.masks.shapes))) >= TEAMS

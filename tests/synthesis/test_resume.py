@@ -10,6 +10,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -17,6 +18,7 @@ import pytest
 import torch
 from PIL import Image
 
+from ganblot_fast import GanBlot, backend
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.checkpoint import load_checkpoint, save_checkpoint
 from ganblot_fast.model.processes import Processes
@@ -160,6 +162,22 @@ def test_a_teams_error_is_reported_and_the_threads_are_given_back(synth, teams):
         assert "no room" in synth(*JOB)
     with ThreadPoolExecutor(1) as pool:
         assert counts == {1} and pool.submit(torch.get_num_threads).result() == 2
+
+
+def test_teams_ignore_autocast_and_yield_to_a_backend(synth, teams, save_masks, monkeypatch):
+    def encode_strips(strips):
+        yield torch.ones(len(strips), 3) @ torch.linspace(-1, 1, 3 * 512).view(3, 512)
+
+    monkeypatch.setattr(GanBlot, "style_encoder", SimpleNamespace(encode_strips=encode_strips))
+    save_masks("styles", ["s.png"], as_scans=True)
+    inputs = "--layouts", "12", "--size", "40x16", "--styles", "styles", "--device", "cpu"
+    assert synth(*inputs) == 0
+    with torch.autocast("cpu"):
+        assert synth(*inputs, "--out", "cast") == 0
+    assert teams.call_count == 2 and contents("cast") == contents("out")
+    with backend("reference"):
+        assert synth(*inputs, "--out", "forced") == 0
+    assert teams.call_count == 2
 
 
 def test_another_job_is_refused_with_what_differs(synth, save_masks, stand_in_clip, checkpoint):

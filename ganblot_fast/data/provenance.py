@@ -61,9 +61,10 @@ def labelled_png(image: Image.Image | np.ndarray, details: Mapping[str, str]) ->
 
 
 def plain_png(image: Image.Image | np.ndarray) -> bytes:
-    # On grain, one filter and run lengths pack as tightly as any search, in a third of the time.
     pixels = np.ascontiguousarray(image)
-    return bytes(png_encode(pixels, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB))
+    room = 2 * (pixels.nbytes + len(pixels)) + 256  # The codec's guess omits a byte for each row.
+    # On grain, one filter and run lengths pack as tightly as any search, in a third of the time.
+    return bytes(png_encode(pixels, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.SUB, out=room))
 
 
 @lru_cache(maxsize=1024)

@@ -111,9 +111,8 @@ def read_grey(source: ImageSource) -> np.ndarray:
 def read_scan(source: ImageSource) -> np.ndarray:
     """As `read_grey`, but a file that is plainly a mask is refused."""
     grey = read_grey(source)
-    is_file = isinstance(source, str | Path)
-    if is_file and (grey.min(), grey.max()) in ((0, 1), (0, 255)) and _is_two_level(grey):
-        raise InputError(f"{source}: is only black and white, like a mask and not a scan")
+    if isinstance(source, str | Path) and _is_drawing(grey):
+        raise InputError(f"{source}: has only two shades, like a mask and not a scan")
     return grey
 
 
@@ -139,8 +138,11 @@ def read_mask(source: ImageSource) -> np.ndarray:
     found = distance > max(strongest / 4, 16)  # The floor ignores JPEG noise.
     if (distance[found] > strongest / 2).all():  # A clean mask has no edge to decide.
         return found
-    if _is_photograph(distance, found):
-        raise InputError(f"{describe(source)}: has grain and shading, like a scan and not a mask")
+    if _is_photograph(levels, distance, found):
+        raise InputError(
+            f"{describe(source)}: has grain and shading, like a scan and not a mask "
+            "(threshold it if it is a map of probabilities)"
+        )
     # Bands may differ in colour, so an edge is halfway to its own.
     return found & (distance > ndimage.maximum_filter(distance, _SOFTEST_EDGE) / 2)
 
@@ -168,10 +170,18 @@ def _is_two_level(values: np.ndarray) -> bool:
     return np.count_nonzero(values) == np.count_nonzero(values == values.max())
 
 
-def _is_photograph(distance: np.ndarray, found: np.ndarray) -> bool:
+def _is_drawing(grey: np.ndarray) -> bool:
+    """Whether it is 0 and 1, or else black or white and one shade far from that."""
+    low, high = int(grey.min()), int(grey.max())
+    is_stark = (low, high) == (0, 1) or (high - low > 64 and (low == 0 or high == 255))
+    return is_stark and _is_two_level(grey - low)
+
+
+def _is_photograph(levels: np.ndarray, distance: np.ndarray, found: np.ndarray) -> bool:
     """A blurred or JPEG mask is flat away from its bands, and a noisy one has solid bands."""
     is_far = ~ndimage.maximum_filter(found, _SOFTEST_EDGE + 6)[:, 1:]
-    is_grainy = np.count_nonzero(np.diff(distance)[is_far]) > 0.1 * np.count_nonzero(is_far)
+    steps = np.diff(levels.clip(1, 254), axis=1)  # Dither on black or white is flat.
+    is_grainy = np.count_nonzero(steps.any(axis=2) & is_far) > 0.1 * np.count_nonzero(is_far)
     return bool(is_grainy and np.mean(distance[found] > 0.75 * distance.max()) < 0.6)
 
 

@@ -251,6 +251,33 @@ def test_a_scan_is_not_taken_for_a_mask_nor_a_mask_for_a_scan(tmp_path):
     assert np.array_equal(images.read_scan(tmp_path / "a.png"), GREY)
 
 
+def test_a_soft_mask_with_dither_is_not_taken_for_a_scan():
+    soft = 255 * ndimage.gaussian_filter(np.pad(MASK, 20).astype(float), 2)
+    dithered = np.rint(soft + np.random.default_rng(0).uniform(-1, 1, soft.shape)).clip(0, 255)
+    for levels in (dithered, 255 - dithered):
+        assert np.mean(read_mask(levels.astype(np.uint8)) != (soft > soft.max() / 2)) < 0.005
+
+
+def test_coloured_and_deep_masks_are_not_taken_for_scans(tmp_path):
+    red_on_white = Image.fromarray(MASK.astype(np.uint8))
+    red_on_white.putpalette([255, 255, 255, 200, 0, 0])
+    for mask in (red_on_white, Image.fromarray(MASK.astype(np.uint16))):
+        mask.save(tmp_path / "a.tif")
+        with pytest.raises(InputError, match="like a mask"):
+            images.read_scan(tmp_path / "a.tif")
+    blank_scan = MASK + np.uint8(254)
+    Image.fromarray(blank_scan).save(tmp_path / "a.tif")
+    assert np.array_equal(images.read_scan(tmp_path / "a.tif"), blank_scan)
+
+
+def test_the_quick_path_for_two_levels_agrees_with_the_general_one():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        lit = rng.random(rng.integers(1, 12, 2)) < rng.choice([0, 0.1, 0.5, 0.9, 1])
+        grey = Image.fromarray(lit * np.uint8(rng.integers(1, 256)))
+        assert np.array_equal(read_mask(grey), read_mask(grey.convert("RGB")))
+
+
 def test_images_in_other_formats_are_not_skipped_in_silence(tmp_path, caplog):
     for name in ("a.jfif", "b.WEBP", "notes.txt"):
         (tmp_path / name).touch()

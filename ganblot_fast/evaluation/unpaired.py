@@ -32,7 +32,7 @@ class ImageSet:
     def add(self, image: np.ndarray, features: np.ndarray) -> None:
         self.histogram += np.bincount(image.ravel(), minlength=256) / image.size
         self.grains.append(grain(image))
-        self.features.append(features)
+        self.features.append(features.copy())  # Kept views of tensors fragment the heap.
 
     def distances(self, real: "ImageSet") -> dict[str, float | None]:
         levels = np.arange(256)

@@ -1,7 +1,8 @@
 """Read any detector's scores or verdicts from a CSV file."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -47,13 +48,11 @@ def read_judgements(path: Path, files: Sequence[str], scale: Scale) -> dict[str,
         raise InputError(
             f"{path}: has no column '{column}' or 'verdict' with values; give {_CONVERT} a --column"
         )
-    by_stem: dict[str, list[str]] = {}
-    for file in files:
-        by_stem.setdefault(PurePosixPath(comparable(file)).stem, []).append(file)
+    names = _Names(files)
     judgements: dict[str, Judgement] = {}
     for line, row in rows.items():
         try:
-            file = _file_named(row["file"], by_stem)
+            file = names.find(row["file"])
             judgement = _judgement(row.get(column, ""), row.get("verdict", ""), scale)
             if judgement and judgements.setdefault(file, judgement) != judgement:
                 raise ValueError(f"{file} is also on an earlier line, with another result")
@@ -73,24 +72,39 @@ def convert_scores(table: Path, folder: Path, out: Path, scale: Scale) -> list[s
     return [name for name in files if name not in judgements]
 
 
-def _file_named(name: str, by_stem: dict[str, list[str]]) -> str:
+class _Names:
     """Another tool may give the whole path, only the name, or the name without its suffix."""
-    given = PurePosixPath(comparable(name))
-    found = by_stem.get(given.stem if given.suffix in IMAGE_SUFFIXES else given.name, [])
-    if len(found) > 1:
-        shared = [_shared_tail(given, PurePosixPath(comparable(file))) for file in found]
-        found = [file for file, count in zip(found, shared, strict=True) if count == max(shared)]
-    if not found:
-        raise ValueError(f"'{name}' is none of the images")
-    if len(found) > 1:
-        raise ValueError(f"'{name}' could be {' or '.join(found)}")
-    return found[0]
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_path: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._by_ending: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for file in files:
+            path = PurePosixPath(comparable(file))
+            self._by_stem[path.stem].append(file)
+            self._by_path[path.parts].append(file)
+            for ending in _endings(path):
+                self._by_ending[ending].append(file)
+
+    def find(self, name: str) -> str:
+        given = PurePosixPath(comparable(name))
+        closest_first = (
+            self._by_path.get(given.parts),
+            self._by_ending.get(given.parts),
+            *map(self._by_path.get, _endings(given)),
+            self._by_stem.get(given.stem if given.suffix in IMAGE_SUFFIXES else given.name),
+        )
+        found = next(filter(None, closest_first), None)
+        if not found:
+            raise ValueError(f"'{name}' is none of the images")
+        if len(found) > 1:
+            raise ValueError(f"'{name}' could be {' or '.join(found)}")
+        return found[0]
 
 
-def _shared_tail(a: PurePosixPath, b: PurePosixPath) -> int:
-    """How many parts the shorter path has if the longer one ends with it, and otherwise 0."""
-    count = min(len(a.parts), len(b.parts))
-    return count + (a == b) if a.parts[-count:] == b.parts[-count:] else 0
+def _endings(path: PurePosixPath) -> list[tuple[str, ...]]:
+    """The path without its first folder, its first two, and so on."""
+    return [path.parts[start:] for start in range(1, len(path.parts))]
 
 
 def _judgement(score_text: str, verdict: str, scale: Scale) -> Judgement | None:

@@ -73,7 +73,7 @@ class Contestant(Entrant):
         styles = self.engine.encode_styles(self.codes)
         keys = self.workload.keys
         for _ in to_arrays(
-            self.engine.render(self.masks[n], styles, keys(n)) for n in range(masks)
+            [self.engine.render(self.masks[n], styles, keys(n))] for n in range(masks)
         ):
             pass
 

@@ -14,7 +14,7 @@ from PIL import Image
 from ganblot_fast.data import corpus
 from ganblot_fast.data.bands import band_contrast, band_mask
 from ganblot_fast.data.folders import staged_folder
-from ganblot_fast.data.images import find_images, read_all, read_scan
+from ganblot_fast.data.images import find_images, read_each, read_scan
 from ganblot_fast.data.mask_faults import mask_fault
 from ganblot_fast.data.pairing import match_masks
 from ganblot_fast.data.provenance import plain_png, read_label, save_labelled
@@ -23,6 +23,7 @@ from ganblot_fast.data.sources import assign_sources, assign_splits
 from ganblot_fast.data.strips import band_strips, dark_on_light, shrunk, strip_boxes
 from ganblot_fast.data.tables import write_csv
 from ganblot_fast.errors import InputError
+from ganblot_fast.progress import tracked
 
 _SHEET_ROWS = 12
 _Labels: TypeAlias = Mapping[Path, Mapping[str, str]]  # Each scan's provenance.
@@ -63,8 +64,9 @@ def prepare_corpus(
 
     with staged_folder(out) as folder:
         # Every bad file is named before any scan is cut.
-        pictures = read_all(lambda scan: _read(scan, mask_of.get(scan)), scans)
-        cut_scans = read_all(_cut, pictures)
+        reading = read_each(lambda scan: _read(scan, mask_of.get(scan)), scans)
+        pictures = list(tracked(reading, "Reading", len(scans)))
+        cut_scans = tracked(read_each(_cut, pictures), "Cutting", len(scans))
         crops = _without_copies(
             Crop(f"{stem}_{number}.png", name, sources[name], image, mask, scan in mask_of, fault)
             for scan, name, stem, cuts in zip(scans, names, _stems(names), cut_scans, strict=True)

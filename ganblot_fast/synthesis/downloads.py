@@ -1,18 +1,13 @@
 """Keeps a GPU busy: results are copied while the next are computed."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
 
-def to_arrays(batches: Iterable[Tensor]) -> Iterator[np.ndarray]:
-    return chain.from_iterable(groups_to_arrays([batch] for batch in batches))
-
-
-def groups_to_arrays(groups: Iterable[list[Tensor]]) -> Iterator[list[np.ndarray]]:
+def to_arrays(groups: Iterable[list[Tensor]]) -> Iterator[list[np.ndarray]]:
     """On a GPU, nothing waits for a group of batches until the next group has been launched."""
     previous: list[_Download] = []
     for group in groups:

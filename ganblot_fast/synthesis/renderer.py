@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ganblot_fast.model.band_maps import band_strengths, soften
 from ganblot_fast.model.processes import Processes
-from ganblot_fast.synthesis.downloads import groups_to_arrays
+from ganblot_fast.synthesis.downloads import to_arrays
 from ganblot_fast.synthesis.engine import Engine
 from ganblot_fast.synthesis.inputs import padded_shape
 from ganblot_fast.synthesis.job import Batch, Job, Turn, pairs_in
@@ -48,7 +48,7 @@ class Renderer:
 
     def render(self, turns: Sequence[Turn]) -> Iterator[list[Blot]]:
         shapes = self._job.masks.shapes
-        for turn, batches in zip(turns, groups_to_arrays(map(self._launch, turns)), strict=True):
+        for turn, batches in zip(turns, to_arrays(map(self._launch, turns)), strict=True):
             yield [
                 Blot(mask, style, image[: shapes[mask][0], : shapes[mask][1]].copy())
                 for (mask, style), image in zip(pairs_in(turn), chain(*batches), strict=True)

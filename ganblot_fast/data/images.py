@@ -108,12 +108,11 @@ def read_grey(source: ImageSource) -> np.ndarray:
     return np.array(colour[..., 0], order="C") if colour.shape[2] == 1 else colour_to_grey(colour)
 
 
-def read_scan(source: ImageSource) -> np.ndarray:
-    """As `read_grey`, but a file that is plainly a mask is refused."""
-    grey = read_grey(source)
-    if isinstance(source, str | Path) and _is_drawing(grey):
-        raise InputError(f"{source}: has only two shades, like a mask and not a scan")
-    return grey
+def looks_like_mask(grey: np.ndarray) -> bool:
+    """Whether it is 0 and 1, or else black or white and one shade far from that."""
+    low, high = int(grey.min()), int(grey.max())
+    is_stark = (low, high) == (0, 1) or (high - low > 64 and (low == 0 or high == 255))
+    return is_stark and _is_two_level(grey - low)
 
 
 def read_mask(source: ImageSource) -> np.ndarray:
@@ -168,13 +167,6 @@ def _files_under(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
 def _is_two_level(values: np.ndarray) -> bool:
     """Whether unsigned values are all 0 or one other level."""
     return np.count_nonzero(values) == np.count_nonzero(values == values.max())
-
-
-def _is_drawing(grey: np.ndarray) -> bool:
-    """Whether it is 0 and 1, or else black or white and one shade far from that."""
-    low, high = int(grey.min()), int(grey.max())
-    is_stark = (low, high) == (0, 1) or (high - low > 64 and (low == 0 or high == 255))
-    return is_stark and _is_two_level(grey - low)
 
 
 def _is_photograph(levels: np.ndarray, distance: np.ndarray, found: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,7 @@ from PIL import Image
 from ganblot_fast.data import corpus
 from ganblot_fast.data.bands import band_contrast, band_mask
 from ganblot_fast.data.folders import staged_folder
-from ganblot_fast.data.images import find_images, read_each, read_scan
+from ganblot_fast.data.images import find_images, looks_like_mask, read_each, read_grey
 from ganblot_fast.data.mask_faults import mask_fault
 from ganblot_fast.data.pairing import match_masks
 from ganblot_fast.data.provenance import plain_png, read_label, save_labelled
@@ -27,7 +27,12 @@ from ganblot_fast.progress import tracked
 
 _SHEET_ROWS = 12
 _Labels: TypeAlias = Mapping[Path, Mapping[str, str]]  # Each scan's provenance.
-_Picture: TypeAlias = tuple[np.ndarray, np.ndarray | None]  # A scan, and the user's mask for it.
+
+
+class _Picture(NamedTuple):
+    grey: np.ndarray
+    mask: np.ndarray | None  # the user's
+    fault: str
 
 
 @dataclass(frozen=True)
@@ -95,21 +100,24 @@ def _find_scans(src: Path) -> list[Path]:
 
 
 def _read(scan: Path, mask_file: Path | None) -> _Picture:
-    grey = read_scan(scan)
+    grey = read_grey(scan)
+    fault = "a mask, not a scan" if looks_like_mask(grey) else ""
     if mask_file is None:
-        return shrunk(grey), None
-    return shrunk(grey), shrunk(corpus.read_mask_for(grey, mask_file) * np.uint8(255)) > 127
+        return _Picture(shrunk(grey), None, fault)
+    mask = shrunk(corpus.read_mask_for(grey, mask_file) * np.uint8(255)) > 127
+    return _Picture(shrunk(grey), mask, fault)
 
 
 def _cut(picture: _Picture) -> list[tuple[np.ndarray, np.ndarray, str]]:
-    """Each crop with its mask and any fault of that mask."""
-    grey, mask = picture
+    """Each crop with its mask and any reason to reject it."""
+    grey, mask, fault = picture
     if mask is None:
-        return [_thresholded(strip) for strip in band_strips(grey)]
+        crops = map(_thresholded, band_strips(grey))
+        return [(strip, bands, fault or own_fault) for strip, bands, own_fault in crops]
     grey = dark_on_light(grey)
     # The user's mask, drawn as a clean blot, shows the rows better than the scan does.
     boxes = strip_boxes(np.where(mask, np.uint8(128), np.uint8(255)))
-    return [(grey[box].copy(), mask[box].copy(), "") for box in boxes]
+    return [(grey[box].copy(), mask[box].copy(), fault) for box in boxes]
 
 
 def _thresholded(strip: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:

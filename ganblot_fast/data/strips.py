@@ -15,7 +15,7 @@ from ganblot_fast.data.bands import (
     lane_background,
     odd,
 )
-from ganblot_fast.data.images import ImageSource, read_scan
+from ganblot_fast.data.images import ImageSource, read_grey
 
 _STRIP_ASPECT = 2.5  # An image this wide for its height, or up to STRIP_HEIGHT, is a strip.
 _MAX_CROPS = 4
@@ -33,7 +33,7 @@ _MARGIN_COLUMNS = 4
 
 def read_style(source: ImageSource) -> np.ndarray:
     """The best strip of an image as uint8 [H,W]: the first of its `band_strips`, once `shrunk`."""
-    return next(_strips(shrunk(read_scan(source))))
+    return next(_strips(shrunk(read_grey(source))))
 
 
 def shrunk(grey: np.ndarray) -> np.ndarray:

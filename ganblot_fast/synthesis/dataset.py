@@ -13,7 +13,7 @@ from ganblot_fast.errors import InputError
 from ganblot_fast.model.processes import Processes
 from ganblot_fast.progress import tracked
 from ganblot_fast.synthesis.ganblot import GanBlot
-from ganblot_fast.synthesis.inputs import check_mask_size, read_masks, read_styles
+from ganblot_fast.synthesis.inputs import check_mask_size, input_path, read_masks, read_styles
 from ganblot_fast.synthesis.job import Job
 from ganblot_fast.synthesis.names import FileNames
 from ganblot_fast.synthesis.pairs import count_pairs, draw_pairs
@@ -42,14 +42,14 @@ class Dataset:
             styles = iter(model.style_codes.numpy())
             self.style_names = _numbered("style", len(model.style_codes))
         else:
-            files, self.style_names = _files_and_names(request.styles)
+            files, self.style_names = _files_and_names(input_path("styles", request.styles))
             styles = read_styles(files)
         if isinstance(source, Layouts):
             check_mask_size("drawn layouts", (source.height, source.width), config)
             self.mask_names = _numbered("layout", _layout_count(request, len(self.style_names)))
             masks = source.draw(len(self.mask_names), seed)
         else:
-            files, self.mask_names = _files_and_names(source)
+            files, self.mask_names = _files_and_names(input_path("masks", source))
             masks = read_masks(files, config)
         sizes = len(self.mask_names), len(self.style_names)
         self.count = count_pairs(*sizes, request.count)

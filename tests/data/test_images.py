@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from ganblot_fast.data import decoding, images
-from ganblot_fast.data.images import find_images, read_all, read_grey, read_mask
+from ganblot_fast.data.images import find_images, looks_like_mask, read_all, read_grey, read_mask
 from ganblot_fast.errors import InputError
 
 GREY = np.random.default_rng(0).integers(0, 256, (20, 30), dtype=np.uint8)
@@ -236,19 +236,15 @@ def test_black_and_one_other_level_is_a_mask_either_way_round(level):
         assert np.array_equal(read_mask(lit.astype(np.min_scalar_type(level)) * level), MASK)
 
 
-def test_a_scan_is_not_taken_for_a_mask_nor_a_mask_for_a_scan(tmp_path):
+def test_a_scan_is_not_taken_for_a_mask_nor_a_mask_for_a_scan():
     mask = np.pad(MASK, 20)
     soft = ndimage.gaussian_filter(mask.astype(float), 2)
     grain = np.random.default_rng(0).normal(0, 2, mask.shape)
     with pytest.raises(InputError, match="like a scan"):
         read_mask(np.rint(200 - 150 * soft + grain).astype(np.uint8))
     assert np.array_equal(read_mask(np.rint(200 - 150 * mask + grain).astype(np.uint8)), mask)
-    for level in (1, 255):
-        Image.fromarray(mask * np.uint8(level)).save(tmp_path / "a.png")
-        with pytest.raises(InputError, match="like a mask"):
-            images.read_scan(tmp_path / "a.png")
-    Image.fromarray(GREY).save(tmp_path / "a.png")
-    assert np.array_equal(images.read_scan(tmp_path / "a.png"), GREY)
+    assert all(looks_like_mask(mask * np.uint8(level)) for level in (1, 255))
+    assert not looks_like_mask(GREY)
 
 
 def test_a_soft_mask_with_dither_is_not_taken_for_a_scan():
@@ -263,11 +259,8 @@ def test_coloured_and_deep_masks_are_not_taken_for_scans(tmp_path):
     red_on_white.putpalette([255, 255, 255, 200, 0, 0])
     for mask in (red_on_white, Image.fromarray(MASK.astype(np.uint16))):
         mask.save(tmp_path / "a.tif")
-        with pytest.raises(InputError, match="like a mask"):
-            images.read_scan(tmp_path / "a.tif")
-    blank_scan = MASK + np.uint8(254)
-    Image.fromarray(blank_scan).save(tmp_path / "a.tif")
-    assert np.array_equal(images.read_scan(tmp_path / "a.tif"), blank_scan)
+        assert looks_like_mask(read_grey(tmp_path / "a.tif"))
+    assert not looks_like_mask(MASK + np.uint8(254))  # a blank scan
 
 
 def test_the_quick_path_for_two_levels_agrees_with_the_general_one():

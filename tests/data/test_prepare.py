@@ -113,6 +113,13 @@ def test_a_source_in_two_splits_is_refused(src, out):
         load_split(out, "train")
 
 
+def test_a_mask_among_the_scans_is_not_kept(src, out, scan):
+    Image.fromarray(scan(9)[1]).save(src / "stray.png")
+    prepare_corpus(src, out)
+    rows = [row for row in read_csv(out / "index.csv") if row["scan"] == "stray.png"]
+    assert {(row["keep"], row["note"]) for row in rows} == {("0", "a mask, not a scan")}
+
+
 def test_a_corpus_among_the_scans_is_not_prepared_again(src):
     assert prepare_corpus(src, src / "first").scans == prepare_corpus(src, src / "next").scans == 4
     with pytest.raises(InputError, match="already prepared"):

@@ -2,6 +2,7 @@ import hashlib
 import os
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image
 
 from ganblot_fast import GanBlot
+from ganblot_fast.data.corpus import write_format
 from ganblot_fast.data.tables import read_csv
 
 
@@ -117,3 +119,13 @@ def test_bad_input_gives_one_line_and_writes_nothing(synth, save_masks, tmp_path
 def test_help_does_not_import_torch():
     script = "import sys, ganblot_fast.cli.main; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_prepared_folder_gives_its_masks_and_its_crops(synth, save_masks, stand_in_clip, caplog):
+    for part in ("masks", "images", "sheets"):
+        save_masks(f"data/{part}", ["a.png"], as_scans=part != "masks")
+    write_format(Path("data"))
+    assert synth("--masks", "data", "--styles", "data") == 0
+    assert os.listdir("out/images") == ["a__a.png"] and not caplog.text
+    assert synth("--styles", "data/masks", "--layouts", "1", "--out", "mixed") == 0
+    assert "look like masks (1), such as data/masks/a.png" in caplog.text

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ganblot_fast.data.corpus import FORMAT_FILE, MASKS_FOLDER, kept_rows
-from ganblot_fast.data.images import read_grey, read_mask
+from ganblot_fast.data.images import read_mask
 from ganblot_fast.data.provenance import content_hash, read_label
 from ganblot_fast.data.sources import assign_sources, assign_splits
 from ganblot_fast.data.strips import read_style
@@ -85,7 +85,7 @@ class Inputs:
         for path in images_in(folder):
             mask = content_hash(read_mask(folder / MASKS_FOLDER / path.name))
             if path.name not in kept:
-                self._rejected |= {mask, content_hash(read_style(read_grey(path)))}
+                self._rejected |= {mask, content_hash(read_style(path))}
                 continue
             source, side = kept[path.name]["source"], _side(kept[path.name]["split"])
             if self._sides.setdefault(source, side) != side:

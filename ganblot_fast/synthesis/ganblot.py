@@ -24,6 +24,7 @@ from ganblot_fast.synthesis.renderer import Blot, Renderer
 from ganblot_fast.synthesis.shelf import Shelf
 
 Images = ImageSource | Iterable[ImageSource]
+_MANY_STRIPS = 8  # For fewer, CLIP needs too little memory to be worth mapping buffers afresh.
 
 
 class GanBlot:
@@ -111,6 +112,7 @@ class GanBlot:
         return chain.from_iterable(renderer.render(renderer.turns))
 
     def _codes(self, strips: Sequence[np.ndarray]) -> Tensor:
-        self.engine.release_buffers()  # CLIP and the decoder then share one peak
+        if len(strips) >= _MANY_STRIPS:
+            self.engine.release_buffers()  # CLIP and the decoder then share one peak
         with torch.autocast(self.engine.device.type, enabled=False):
             return torch.cat(list(self.style_encoder.encode_strips(strips)))

@@ -86,6 +86,8 @@ def test_inputs_that_would_spoil_the_set_are_refused(build, ganblot, generated, 
     index = (edited / "index.csv").read_text()
     (edited / "index.csv").write_text(index.replace(",test,", ",train,", 1))
     assert "is in two splits" in build(tmp_path / "set", real=edited)
+    (edited / "index.csv").write_text(index.replace(",test,", ",train,"))
+    assert "both in training and held out" in build(tmp_path / "set", "--real", f"other={edited}")
     assert not (tmp_path / "set").exists()
 
 

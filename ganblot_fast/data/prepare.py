@@ -16,6 +16,7 @@ from ganblot_fast.data.bands import band_contrast, band_mask
 from ganblot_fast.data.folders import staged_folder
 from ganblot_fast.data.images import find_images, looks_like_mask, read_each, read_grey
 from ganblot_fast.data.mask_faults import mask_fault
+from ganblot_fast.data.names import name_within, numbered_apart
 from ganblot_fast.data.pairing import match_masks
 from ganblot_fast.data.provenance import plain_png, read_label, save_labelled
 from ganblot_fast.data.sheet import grid_sheet
@@ -64,7 +65,7 @@ def prepare_corpus(
     if not scans:
         raise InputError(f"{src}: holds only masks or prepared data; keep the scans apart")
     mask_of = match_masks(scans, mask_files)
-    names = [scan.relative_to(src if src.is_dir() else src.parent) for scan in scans]
+    names = [name_within(scan, src) for scan in scans]
     sources = assign_sources(names, groups)
 
     with staged_folder(out) as folder:
@@ -149,15 +150,8 @@ def _without_copies(crops: Iterable[Crop]) -> list[Crop]:
 
 def _stems(names: Sequence[Path]) -> list[str]:
     """A distinct stem for each scan, safe on any file system and in a spreadsheet."""
-    stems, taken, copies = [], set(), dict[str, int]()
-    for name in names:
-        stem = base = re.sub(r"[^\w-]+", "_", name.stem).strip("_-")[:60] or "scan"
-        while stem.casefold() in taken:
-            copies[base] = copies.get(base, 1) + 1  # Thousands of scans may share a name.
-            stem = f"{base}-{copies[base]}"
-        taken.add(stem.casefold())
-        stems.append(stem)
-    return stems
+    safe = (re.sub(r"[^\w-]+", "_", name.stem).strip("_-")[:60] or "scan" for name in names)
+    return list(numbered_apart(safe, str.casefold))
 
 
 def _index_row(crop: Crop, splits: dict[str, str]) -> dict[str, object]:

@@ -22,10 +22,6 @@ def images_in(folder: Path) -> list[Path]:
     return find_images(folder / corpus.IMAGES_FOLDER if is_own and has_images else folder)
 
 
-def name_within(path: Path, folder: Path) -> Path:
-    return path.relative_to(folder if folder.is_dir() else folder.parent)
-
-
 def read_real(path: Path) -> np.ndarray:
     if read_label(path)["digital_source_type"]:
         raise InputError(f"{path}: is given as real, but its metadata says that it is generated")

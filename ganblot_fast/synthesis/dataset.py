@@ -8,6 +8,7 @@ from typing import Any
 
 from ganblot_fast.data.images import find_images
 from ganblot_fast.data.layouts import Layouts
+from ganblot_fast.data.names import name_within
 from ganblot_fast.data.provenance import SOURCE_TYPE
 from ganblot_fast.errors import InputError
 from ganblot_fast.model.processes import Processes
@@ -115,8 +116,7 @@ def _numbered(word: str, count: int) -> list[str]:
 def _files_and_names(path: Path) -> tuple[list[Path], list[str]]:
     # Names are relative, so that shared images do not reveal the user's folders.
     files = find_images(path)
-    root = path if path.is_dir() else path.parent
-    names = (file.relative_to(root).as_posix() for file in files)
+    names = (name_within(file, path).as_posix() for file in files)
     return files, [name.encode(errors="backslashreplace").decode() for name in names]
 
 

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
+from ganblot_fast.data.names import numbered_apart
+
 _STEM_BYTES = 110  # two of them fit in a file name
 _UNPORTABLE = re.compile(r'[\x00-\x1f\\:*?"<>|]|^\.')
 _JOINT = re.compile("(?=__)")
@@ -38,16 +40,9 @@ class FileNames:
 
 
 def _stems(names: Iterable[str]) -> Iterator[str]:
-    """Repeats are numbered."""
-    last_number: dict[str, int] = {}
-    for name in names:
-        portable = _UNPORTABLE.sub("_", PurePosixPath(name).stem)
-        stem = unique = portable.encode()[:_STEM_BYTES].decode(errors="ignore")
-        while _folded(unique) in last_number:
-            last_number[_folded(stem)] += 1
-            unique = f"{stem}-{last_number[_folded(stem)]}"
-        last_number[_folded(unique)] = 1
-        yield unique
+    portable = (_UNPORTABLE.sub("_", PurePosixPath(name).stem) for name in names)
+    short = (stem.encode()[:_STEM_BYTES].decode(errors="ignore") for stem in portable)
+    return numbered_apart(short, _folded)
 
 
 def _folded(name: str) -> str:

@@ -9,17 +9,14 @@ import numpy as np
 
 from ganblot_fast.data.corpus import FORMAT_FILE, MASKS_FOLDER, kept_rows
 from ganblot_fast.data.images import read_mask
+from ganblot_fast.data.names import name_within
 from ganblot_fast.data.provenance import content_hash, read_label
 from ganblot_fast.data.sources import assign_sources, assign_splits
 from ganblot_fast.data.strips import read_style
 from ganblot_fast.errors import InputError
 from ganblot_fast.evaluation.detection.tile_set import REAL, SYNTHETIC, TEST, TRAIN, Row
 from ganblot_fast.evaluation.detection.tiles import strips_of
-from ganblot_fast.evaluation.folders import (
-    images_in,
-    name_within,
-    read_real,
-)
+from ganblot_fast.evaluation.folders import images_in, read_real
 from ganblot_fast.progress import tracked
 
 

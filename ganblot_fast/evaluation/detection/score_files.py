@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ganblot_fast.data.images import IMAGE_SUFFIXES
+from ganblot_fast.data.names import name_within
 from ganblot_fast.data.sources import comparable
 from ganblot_fast.data.tables import read_numbered_rows, write_csv
 from ganblot_fast.errors import InputError
-from ganblot_fast.evaluation.folders import images_in, name_within, staged_file
+from ganblot_fast.evaluation.folders import images_in, staged_file
 
 _SAYS_SYNTHETIC = dict.fromkeys(
     ("synthetic", "generated", "ai-generated", "ai", "fake", "yes", "true", "1"), True

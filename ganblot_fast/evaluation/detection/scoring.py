@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from ganblot_fast.data.images import read_grey
+from ganblot_fast.data.names import name_within
 from ganblot_fast.data.sheet import spread
 from ganblot_fast.data.tables import write_csv
 from ganblot_fast.errors import InputError
@@ -17,7 +18,7 @@ from ganblot_fast.evaluation.detection.detectors import Detectors
 from ganblot_fast.evaluation.detection.features import DETECTORS, Features
 from ganblot_fast.evaluation.detection.tile_set import TRAIN, TileSet
 from ganblot_fast.evaluation.detection.tiles import cut_tiles, mirrored_to_fit, strips_of
-from ganblot_fast.evaluation.folders import images_in, name_within, staged_file
+from ganblot_fast.evaluation.folders import images_in, staged_file
 from ganblot_fast.progress import tracked
 
 _MOST_TILES = 16  # Of one image.

@@ -12,15 +12,12 @@ import numpy as np
 
 from ganblot_fast.data.corpus import FORMAT_FILE, kept_rows
 from ganblot_fast.data.folders import staged_folder
+from ganblot_fast.data.names import name_within
 from ganblot_fast.data.provenance import read_label
 from ganblot_fast.data.strips import read_style
 from ganblot_fast.errors import InputError
 from ganblot_fast.evaluation.blind import save_blind
-from ganblot_fast.evaluation.folders import (
-    images_in,
-    name_within,
-    read_real,
-)
+from ganblot_fast.evaluation.folders import images_in, read_real
 from ganblot_fast.evaluation.pages import write_page
 from ganblot_fast.evaluation.records import write_record
 from ganblot_fast.evaluation.streams import check_distinct
